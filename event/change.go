@@ -1,0 +1,114 @@
+package event
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Op is what a change did.
+type Op uint8
+
+// The operations. The zero Op is invalid, so that a forgotten one is noticed.
+const (
+	Insert Op = iota + 1
+	Update
+	Delete
+	Read     // a snapshot's row; targets treat it as an upsert
+	Truncate // every row of the table is gone
+)
+
+// Valid reports whether o is one of the five operations.
+func (o Op) Valid() bool { return o >= Insert && o <= Truncate }
+
+// String returns the name that the json format uses.
+func (o Op) String() string {
+	if !o.Valid() {
+		return fmt.Sprintf("Op(%d)", uint8(o))
+	}
+	return [...]string{Insert: "insert", Update: "update", Delete: "delete", Read: "read", Truncate: "truncate"}[o]
+}
+
+// A Change is one row inserted, updated, deleted or read, or a table emptied.
+// A host needs only Op, Table and the bytes; sources fill in the rest.
+type Change struct {
+	Op       Op
+	Snapshot SnapshotMark
+	Table    string
+
+	// Key identifies the row: the new key, if an Update changed it. Before is
+	// as much of the old row as the producer knows, and holds at least the old
+	// key when that changed. After is the new row. Empty reads back as nil.
+	Key, Before, After []byte
+
+	// Schema describes Key, Before and After when they are JSON objects.
+	Schema *Schema
+	// Unchanged names the columns that After leaves out because the database
+	// did not send them. A target keeps their values.
+	Unchanged []string
+	// Verbatim holds the values that their JSON does not pin down.
+	Verbatim []Verbatim
+	// Tx is the transaction in the source. Its changes share one Tx.
+	Tx *Tx
+	// Place is where the change stands in the source's own log.
+	Place Place
+}
+
+// SnapshotMark is a set of flags that place a row within a snapshot.
+type SnapshotMark uint8
+
+// The flags of a SnapshotMark.
+const (
+	SnapshotFirst       SnapshotMark = 1 << iota // the snapshot's first row
+	SnapshotLast                                 // its last
+	SnapshotTableFirst                           // this table's first row
+	SnapshotTableLast                            // its last
+	SnapshotIncremental                          // taken while streaming went on
+)
+
+// Tx identifies a transaction in a source.
+type Tx struct {
+	ID     string    // xid, GTID or epoch
+	Time   time.Time // when it committed, by the database's clock; zero if unknown
+	Commit uint64    // the commit's LSN or offset, where there is one
+	Server uint32    // the server that first ran it, where servers are numbered
+}
+
+// Place is a position in a database's own log.
+type Place struct {
+	Name   string // a binlog's file name, or a CouchDB seq
+	Offset uint64 // an LSN, an offset in that binlog, or an epoch
+	Row    uint32 // the row's index among those at the same offset
+}
+
+// Image names one of a change's three row images.
+type Image uint8
+
+// The row images.
+const (
+	ImageAfter Image = iota
+	ImageBefore
+	ImageKey
+)
+
+// Verbatim is a column's value in the database's own text, sent beside JSON
+// that is ambiguous or lossy: JSON null as opposed to NULL, an array with
+// unusual bounds, invalid UTF-8. A target that can use it prefers it.
+type Verbatim struct {
+	Image  Image
+	Column string
+	Text   []byte
+}
+
+// Clone returns a copy that shares no bytes with c. Schema and Tx are
+// read-only and stay shared.
+func (c Change) Clone() Change {
+	c.Key, c.Before, c.After = bytes.Clone(c.Key), bytes.Clone(c.Before), bytes.Clone(c.After)
+	c.Unchanged = slices.Clone(c.Unchanged)
+	c.Verbatim = slices.Clone(c.Verbatim)
+	for i := range c.Verbatim {
+		c.Verbatim[i].Text = bytes.Clone(c.Verbatim[i].Text)
+	}
+	return c
+}

@@ -1,0 +1,110 @@
+package event
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+// A Schema describes the rows of one table at one time. It must not change
+// once a Change has carried it: make a new one, or [Schema.Clone] it.
+type Schema struct {
+	System    string // "postgres", "mysql", "couchdb", "vertica"; empty for a host's
+	Database  string
+	Namespace string // the SQL schema, where the database has them
+	Name      string // the table's name, unqualified
+
+	Columns []Column
+	Key     []string // the key's columns, in order; none if the table has no key
+
+	// Open says that rows are documents, which may hold fields that Columns
+	// does not list, or values of another type.
+	Open bool
+	// Sparse says that a column absent from After keeps its value at a
+	// target. Otherwise it is NULL there, unless listed as unchanged.
+	Sparse bool
+
+	encoded atomic.Pointer[[]byte]
+}
+
+// A Column is one column of a table, or one field of a struct.
+type Column struct {
+	Name   string
+	Type   Type
+	Native string // the database's own name for the type, as in its DDL
+
+	// Precision is a Decimal's digits, an Int's or Float's bits, a time's
+	// fractional digits, or the declared length of Text, Bytes or Bits. It is
+	// 0 where the type sets no limit; for a time, 0 means whole seconds.
+	Precision int
+	Scale     int // a Decimal's digits after the point
+	Unsigned  bool
+	Nullable  bool
+
+	Labels []string // an Enum's values, or the members of a MySQL SET
+	Elem   *Column  // an Array's element
+	Fields []Column // a Struct's fields
+}
+
+// Type is the kind of a column's values. It fixes their form in JSON, where
+// NULL is always null. A date or time that ISO 8601 cannot say, such as
+// infinity or a zero date, is a string in the server's own words.
+type Type uint8
+
+// The column types.
+const (
+	Text        Type = iota // a string; also any type that has no other place
+	Bool                    // true or false
+	Int                     // a number with every digit
+	Decimal                 // the same, or "NaN", "Infinity", "-Infinity"
+	Float                   // the shortest number that reads back, or those strings
+	Bytes                   // base64
+	Bits                    // a string of 0 and 1, most significant first
+	Date                    // "2006-01-02"
+	Time                    // "15:04:05.999999"
+	TimeTZ                  // "15:04:05.999999+07:00"
+	Timestamp               // "2006-01-02T15:04:05.999999", in no zone
+	TimestampTZ             // "2006-01-02T15:04:05.999999Z", in UTC
+	Interval                // "P1Y2M3DT4H5M6.7S", each part with its own sign
+	UUID                    // a string
+	Enum                    // a string
+	JSON                    // nested JSON, compact
+	Array                   // a JSON array, nested once per dimension
+	Struct                  // a JSON object
+)
+
+// String returns the type's name in lower case.
+func (t Type) String() string {
+	if t > Struct {
+		return fmt.Sprintf("Type(%d)", uint8(t))
+	}
+	return [...]string{
+		"text", "bool", "int", "decimal", "float", "bytes", "bits", "date", "time", "timetz",
+		"timestamp", "timestamptz", "interval", "uuid", "enum", "json", "array", "struct",
+	}[t]
+}
+
+// Column returns the column of that name, or nil.
+func (s *Schema) Column(name string) *Column {
+	if s == nil {
+		return nil
+	}
+	return findColumn(s.Columns, name)
+}
+
+func findColumn(columns []Column, name string) *Column {
+	for i := range columns {
+		if columns[i].Name == name {
+			return &columns[i]
+		}
+	}
+	return nil
+}
+
+// Clone returns a copy whose fields, Columns and Key may be changed.
+func (s *Schema) Clone() *Schema {
+	return &Schema{
+		System: s.System, Database: s.Database, Namespace: s.Namespace, Name: s.Name,
+		Columns: slices.Clone(s.Columns), Key: slices.Clone(s.Key), Open: s.Open, Sparse: s.Sparse,
+	}
+}

@@ -1,0 +1,179 @@
+package params
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/walrill/walrill/internal/suggest"
+)
+
+// A Query reads a URL's parameters into a config. Each method leaves its
+// target alone if the parameter is absent. Mistakes are collected for Err.
+type Query struct {
+	unread url.Values
+	known  []string
+	errs   []error
+}
+
+// NewQuery starts reading u's parameters.
+func NewQuery(u *url.URL) *Query {
+	values, err := url.ParseQuery(u.RawQuery)
+	q := &Query{unread: values}
+	if err != nil {
+		q.errs = append(q.errs, fmt.Errorf("%w: its parameters do not parse; write %% as %%25 and ; as %%3B", ErrInvalid))
+	}
+	return q
+}
+
+// Func passes the parameter's last value to set. The value is not repeated in
+// the error, so set decides whether it may be shown.
+func (q *Query) Func(name string, set func(value string) error) {
+	if values := q.take(name); len(values) > 0 {
+		if err := set(values[len(values)-1]); err != nil {
+			q.errs = append(q.errs, fmt.Errorf("%w: parameter %s: %w", ErrInvalid, name, err))
+		}
+	}
+}
+
+func (q *Query) take(name string) []string {
+	q.known = append(q.known, name)
+	values := q.unread[name]
+	delete(q.unread, name)
+	return values
+}
+
+// String reads text.
+func (q *Query) String(name string, to *string) {
+	q.Func(name, func(v string) error { *to = v; return nil })
+}
+
+// List reads comma-separated names. The parameter may be repeated.
+func (q *Query) List(name string, to *[]string) {
+	values := q.take(name)
+	if len(values) > 0 {
+		*to = nil
+	}
+	for item := range strings.SplitSeq(strings.Join(values, ","), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			*to = append(*to, item)
+		}
+	}
+}
+
+// Map reads every parameter of the form name.KEY=VALUE.
+func (q *Query) Map(name string, to *map[string]string) {
+	q.known = append(q.known, name+".NAME")
+	for full, values := range q.unread {
+		if key, ok := strings.CutPrefix(full, name+"."); ok {
+			if *to == nil {
+				*to = map[string]string{}
+			}
+			(*to)[key] = values[len(values)-1]
+			delete(q.unread, full)
+		}
+	}
+}
+
+// Bool reads true or false, yes or no, on or off. A bare name means true.
+func (q *Query) Bool(name string, to *bool) {
+	q.Func(name, func(v string) error {
+		switch strings.ToLower(v) {
+		case "", "true", "yes", "on", "1":
+			*to = true
+		case "false", "no", "off", "0":
+			*to = false
+		default:
+			return fmt.Errorf("%q is neither true nor false", v)
+		}
+		return nil
+	})
+}
+
+// Int reads a whole number that is not negative.
+func (q *Query) Int(name string, to *int) {
+	q.Func(name, func(v string) (err error) {
+		if *to, err = strconv.Atoi(v); err != nil || *to < 0 {
+			return fmt.Errorf("%q is not a whole number, 0 or more", v)
+		}
+		return nil
+	})
+}
+
+// Size reads a number of bytes, as [ParseSize] does.
+func (q *Query) Size(name string, to *int64) {
+	q.Func(name, func(v string) (err error) { *to, err = ParseSize(v); return err })
+}
+
+// Duration reads a length of time, as [ParseDuration] does.
+func (q *Query) Duration(name string, to *time.Duration) {
+	q.Func(name, func(v string) (err error) { *to, err = ParseDuration(v); return err })
+}
+
+// Choice reads one of choices, in any letter case.
+func Choice[T ~string](q *Query, name string, to *T, choices ...T) {
+	q.Func(name, func(v string) error {
+		for _, c := range choices {
+			if strings.EqualFold(v, string(c)) {
+				*to = c
+				return nil
+			}
+		}
+		return fmt.Errorf("%q is not one of %q", v, choices)
+	})
+}
+
+// Pass takes out the named parameters unread, for a driver to interpret.
+func (q *Query) Pass(names ...string) url.Values {
+	passed := url.Values{}
+	for _, name := range names {
+		if values := q.take(name); values != nil {
+			passed[name] = values
+		}
+	}
+	return passed
+}
+
+// Err reports every bad value and every parameter that nothing asked for.
+func (q *Query) Err() error {
+	errs := q.errs
+	for _, name := range slices.Sorted(maps.Keys(q.unread)) {
+		hint := "this URL takes none"
+		if near := suggest.Nearest(name, q.known); near != "" {
+			hint = fmt.Sprintf("did you mean %q?", near)
+		}
+		errs = append(errs, fmt.Errorf("%w: unknown parameter %q; %s", ErrInvalid, name, hint))
+	}
+	return errors.Join(errs...)
+}
+
+// ParseSize reads a size such as 4096, 640MB or 1.5GiB.
+func ParseSize(s string) (int64, error) {
+	n, err := humanize.ParseBytes(strings.TrimSpace(s))
+	// humanize drops commas, which would read 1,5GB as 15GB.
+	if err != nil || n > math.MaxInt64 || strings.Contains(s, ",") {
+		return 0, fmt.Errorf("%q is not a size; write it like 640MB or 1.5GiB", s)
+	}
+	return int64(n), nil
+}
+
+// ParseDuration reads a length of time such as 500ms, 1h30m or 7d.
+func ParseDuration(s string) (time.Duration, error) {
+	text, unit := strings.ToLower(strings.ReplaceAll(s, " ", "")), time.Duration(1)
+	if days, ok := strings.CutSuffix(text, "d"); ok && strings.Trim(days, "0123456789.") == "" {
+		text, unit = days+"h", 24
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 || d > math.MaxInt64/unit {
+		return 0, fmt.Errorf("%q is not a length of time; write it like 500ms, 30s, 2h or 7d", s)
+	}
+	return d * unit, nil
+}

@@ -1,0 +1,36 @@
+// Package suggest finds the word that a user probably meant.
+package suggest
+
+import "strings"
+
+// Nearest returns the candidate that is the fewest edits from word, ignoring
+// letter case, or "" if there are no candidates.
+func Nearest(word string, candidates []string) string {
+	word = strings.ToLower(word[:min(len(word), 100)])
+	best, fewest := "", 0
+	for _, c := range candidates {
+		if d := distance(word, strings.ToLower(c)); best == "" || d < fewest {
+			best, fewest = c, d
+		}
+	}
+	return best
+}
+
+// distance is Levenshtein's, kept in one row.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,57 @@
+package sources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/walrill/walrill/event"
+)
+
+var (
+	// ErrHistoryLost reports that a database can no longer say what changed
+	// since the saved position.
+	ErrHistoryLost = errors.New("the database no longer has the changes since the saved position")
+	// ErrOtherDatabase reports that a source's saved state belongs to another
+	// database than the one that it was given.
+	ErrOtherDatabase = errors.New("the data directory follows another database")
+)
+
+// LossPolicy says what a source does when it would otherwise miss changes.
+// In a URL it is the parameter on_lost_history.
+type LossPolicy string
+
+// The policies. Empty means Reload.
+const (
+	Reload LossPolicy = "reload" // a Truncate for each table, then its rows
+	Fail   LossPolicy = "fail"   // stop with ErrHistoryLost
+)
+
+// Lost applies the policy to a loss with the given cause. If it returns nil,
+// the loss has been reported to the logger and to consumers, and the source
+// must reload.
+func (p LossPolicy) Lost(ctx context.Context, log Log, cause string) error {
+	if p == Fail {
+		return Permanent(fmt.Errorf("%w: %s; set on_lost_history=reload to copy the tables again", ErrHistoryLost, cause))
+	}
+	log.Logger().Warn("history lost; reloading", "cause", cause)
+	return log.Notify(ctx, event.Warning, "history lost, reloading: "+cause)
+}
+
+const identityKey = "identity"
+
+// Bind ties the source's state to one database, named by identity, which
+// holds no secret. It records the first identity under the state key
+// "identity" and refuses any other with [ErrOtherDatabase].
+func Bind(ctx context.Context, log Log, identity string) error {
+	known, ok := log.State()[identityKey]
+	if !ok {
+		_, err := log.Commit(ctx, Batch{Put: State{identityKey: []byte(identity)}})
+		return err
+	}
+	if string(known) != identity {
+		return Permanent(fmt.Errorf("%w: source %q was %s and is now %s; use another directory or another source name",
+			ErrOtherDatabase, log.Name(), known, identity))
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package sources
+
+// Action is what a Request asks for.
+type Action string
+
+// The actions.
+const (
+	StartSnapshot  Action = "start"
+	StopSnapshot   Action = "stop"
+	PauseSnapshot  Action = "pause"
+	ResumeSnapshot Action = "resume"
+)
+
+// A Request asks a running source for a snapshot, or steers one.
+type Request struct {
+	// ID is set by the engine. Later requests have greater IDs.
+	ID     string `json:"id"`
+	Action Action `json:"action"` // StartSnapshot if empty
+	// Tables are the tables meant: all that the source captures, if empty.
+	Tables Tables `json:"tables,omitempty"`
+	// Incremental keeps streaming going while the rows are read. Otherwise
+	// streaming waits, and each whole table starts with a Truncate.
+	Incremental bool `json:"incremental,omitempty"`
+	// Where limits the rows read, by table name or pattern. A condition is in
+	// the database's own language and runs with the source's privileges.
+	Where map[string]string `json:"where,omitempty"`
+}
+
+// A Snapshotter is a source that takes requests.
+type Snapshotter interface {
+	Source
+	// Accept says, without I/O, why the source cannot do r, or returns nil.
+	// The engine offers only requests that it accepts.
+	Accept(r Request) error
+}
+
+// SnapshotMode says when a source copies the rows that a database already holds.
+type SnapshotMode string
+
+// The snapshot modes. Empty means SnapshotInitial.
+const (
+	SnapshotInitial     SnapshotMode = "initial"      // on the first run, then stream
+	SnapshotAlways      SnapshotMode = "always"       // on every Capture, then stream
+	SnapshotInitialOnly SnapshotMode = "initial_only" // on the first run, then finish
+	SnapshotNever       SnapshotMode = "never"        // stream from the first run on
+)

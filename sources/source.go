@@ -1,0 +1,133 @@
+package sources
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+)
+
+// A Source feeds a database's changes to the log.
+type Source interface {
+	// Run connects, goes on from log.State and commits until ctx ends. It
+	// leaves no goroutine behind.
+	//
+	// An error is retried with backoff, by a new call, unless it is marked
+	// [Permanent]. Nil means that the source has finished for good.
+	Run(ctx context.Context, log Log) error
+}
+
+// Func adapts a function to a Source.
+type Func func(ctx context.Context, log Log) error
+
+// Run calls f.
+func (f Func) Run(ctx context.Context, log Log) error { return f(ctx, log) }
+
+// Permanent marks err as one that no retry can cure, such as a wrong password.
+func Permanent(err error) error { return retry.Permanent(err) }
+
+// State is what a source needs to go on. Keys are 1 to 1,024 bytes long. A
+// commit costs only the keys that it touches.
+type State map[string][]byte
+
+// A Batch is one atomic commit. Any part may be empty.
+type Batch struct {
+	Changes []event.Change
+	Put     State    // keys to set
+	Delete  []string // keys to remove, before Put is applied
+	// Handled is the ID of a Request that this commit takes on. It is then
+	// never offered again, nor is any before it.
+	Handled string
+}
+
+// Log is the engine as one call of Run sees it. It is safe for concurrent use.
+// The engine implements it, and may gain methods: a wrapper embeds it.
+type Log interface {
+	// Name returns the name given to Capture.
+	Name() string
+	// ID returns the log's identity, 32 hex digits, which a source may use to
+	// name what it creates in the database.
+	ID() string
+	// Logger returns the engine's logger, labelled with the source.
+	Logger() *slog.Logger
+
+	// State returns a copy of the state as of the last commit. All that was
+	// committed before Run was called is durable.
+	State() State
+
+	// Commit appends b as one transaction of at most 256 MiB and returns the
+	// position of its end. It keeps none of b's bytes and does not wait for
+	// the disk, so one commit per database transaction is cheap. It blocks
+	// while the log is full. After an error, return from Run.
+	Commit(ctx context.Context, b Batch) (event.Position, error)
+	// Begin starts a transaction of any size. Several may be open at once.
+	Begin() Tx
+	// Notify appends a notice. The engine itself appends Connected and
+	// Disconnected, from what [Log.Reached] and Run's return tell it.
+	Notify(ctx context.Context, kind event.NoticeKind, text string) error
+
+	// Durable returns the position up to which the log survives a power cut.
+	// It follows every commit by about one sync.
+	Durable() event.Position
+	// WaitDurable waits until Durable has reached p.
+	WaitDurable(ctx context.Context, p event.Position) error
+
+	// Mark notes the present moment. Take one before asking the database
+	// where its log ends, and pass it to Reached once all up to there is
+	// committed. That is how WaitSource returns and how lag is measured, so do
+	// it at the start, when Waiting fires, and now and then.
+	Mark() Mark
+	// Reached says that all the database held at m is committed.
+	Reached(m Mark)
+	// Waiting fires when somebody waits for a fresh Mark to be reached.
+	Waiting() <-chan struct{}
+
+	// Requests offers the operator's requests, in order. A source that takes
+	// them must implement [Snapshotter]. Each is offered again to every later
+	// Run until a commit names it as Handled.
+	Requests() <-chan Request
+	// Report publishes the source's progress. It is cheap.
+	Report(p Progress)
+}
+
+// A Tx is a transaction in the making. A small one stays in memory and a
+// large one is spooled to disk. It is for one goroutine at a time.
+type Tx interface {
+	// Add adds changes, and keeps none of their bytes.
+	Add(ctx context.Context, changes ...event.Change) error
+	// Commit adds last and enters the whole into the log, as Log.Commit does.
+	Commit(ctx context.Context, last Batch) (event.Position, error)
+	// Abort drops the transaction. After Commit it does nothing.
+	Abort()
+}
+
+// A Mark is a moment on the engine's own clock. Later marks are greater.
+type Mark int64
+
+// Phase is what a source is doing.
+type Phase string
+
+// The phases. A source reports the first two, and the engine the others.
+const (
+	Snapshotting Phase = "SNAPSHOT"
+	Streaming    Phase = "STREAMING"
+	Starting     Phase = "STARTING"
+	Retrying     Phase = "RETRYING"
+	Paused       Phase = "PAUSED" // the log is full
+	Finished     Phase = "FINISHED"
+	Failed       Phase = "FAILED"
+	Stopped      Phase = "STOPPED"
+)
+
+// Progress is what a source shows to an operator. It holds no secret and no
+// row data.
+type Progress struct {
+	Phase Phase `json:"phase"`
+	// Place is the position in the database, for people to read.
+	Place string `json:"place,omitempty"`
+	// RowsDone and RowsTotal follow a snapshot. The total may be an estimate,
+	// and is 0 if unknown.
+	RowsDone  int64 `json:"rows_done,omitempty"`
+	RowsTotal int64 `json:"rows_total,omitempty"`
+}
