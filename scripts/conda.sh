@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# Sourced by scripts/test and .ci/run: installs programs from conda-forge into
+# a cache outside the checkout.
+#
+# Root's cache is under /var/cache, because the servers then run as "nobody",
+# who cannot enter /root. It is never under /tmp, where another user could
+# plant a program first. WALRILL_CACHE names another place.
+
+if [ "$(id -u)" = 0 ]; then
+	cache=${WALRILL_CACHE:-/var/cache/walrill}
+else
+	cache=${WALRILL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/walrill}
+fi
+
+# conda_install NAME ARGS... prints the prefix that holds the packages in ARGS,
+# installing them unless an earlier run did.
+conda_install() (
+	name=$1 prefix=$cache/$1
+	shift
+	umask 022
+	mkdir -p "$cache" || exit
+	if [ ! -O "$cache" ] || [ -n "$(find "$cache/." -maxdepth 0 \( -perm -020 -o -perm -002 \))" ]; then
+		echo "$cache must belong to you and be writable by nobody else; or set WALRILL_CACHE" >&2
+		exit 1
+	fi
+	if command -v flock >/dev/null; then
+		exec 9>"$cache/lock"
+		flock 9
+	fi
+	# The marker is written last, so an interrupted install is done again.
+	if [ "$(cat "$prefix/.installed" 2>/dev/null)" != "$*" ]; then
+		installer=$(type -P micromamba || type -P mamba || type -P conda) || exit
+		echo "installing $name into $prefix" >&2
+		rm -rf "$prefix"
+		"$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 || exit
+		echo "$*" >"$prefix/.installed"
+	fi
+	echo "$prefix"
+)
