@@ -1,0 +1,146 @@
+package filesink
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/walrill/walrill/event"
+)
+
+// commit makes the journal's lines p permanent, with cursors, and appends
+// them to whatever file has the sink's path now.
+func (s *Sink) commit(cursors []event.Cursor, p pending) (err error) {
+	f, err := s.open(s.path, os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	if p.Inode, p.Offset, err = endLine(f); err != nil {
+		return err
+	}
+	if err := s.journal.save(cursors, &p); err != nil {
+		return err
+	}
+	return s.finish(f, p.From)
+}
+
+// endLine ends a last line that another program left open, so that ours do
+// not run into it, and returns the file's inode and size.
+func endLine(f file) (ino uint64, size int64, err error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, 0, err
+	}
+	last := []byte{'\n'}
+	if size = info.Size(); size > 0 {
+		if _, err := f.ReadAt(last, size-1); err != nil {
+			return 0, 0, err
+		}
+	}
+	if last[0] == '\n' {
+		return inode(info), size, nil
+	}
+	if _, err := f.Write([]byte{'\n'}); err != nil {
+		return 0, 0, err
+	}
+	return inode(info), size + 1, f.Sync()
+}
+
+// finish appends the pending lines that start at from, and records that.
+func (s *Sink) finish(f file, from int64) error {
+	j := s.journal
+	size := j.last.Pending.Size
+	for from < size {
+		n := min(size-from, chunkSize)
+		s.lines = append(s.lines[:0], make([]byte, n)...)
+		if _, err := j.file.ReadAt(s.lines, linesAt+from); err != nil {
+			return err
+		}
+		// Whole lines, so that a reader or a kill between writes finds no part.
+		if end := bytes.LastIndexByte(s.lines, '\n'); end >= 0 {
+			s.lines = s.lines[:end+1]
+		}
+		if _, err := f.Write(s.lines); err != nil {
+			return err
+		}
+		from += int64(len(s.lines))
+	}
+	s.lines = s.lines[:0]
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := j.save(j.last.Cursors, nil); err != nil || size <= chunkSize {
+		return err
+	}
+	return j.file.Truncate(linesAt)
+}
+
+// mend completes an append that a crash or an error cut short.
+func (s *Sink) mend() (err error) {
+	j := s.journal
+	// The record may be from a process that died before it could sync.
+	if err := j.file.Sync(); err != nil || j.last.Pending == nil {
+		return err
+	}
+	p := *j.last.Pending
+	f, err := s.open(findRenamed(s.path, p.Inode), os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	// The content decides, not the inode: a directory may have been copied,
+	// and a removed file's number is used again.
+	tail, err := compare(io.NewSectionReader(f, p.Offset, max(0, info.Size()-p.Offset)), j.lines(p.From, p.Size))
+	if err != nil {
+		return err
+	}
+	if tail.foreign || tail.same == 0 && info.Size() <= p.Offset {
+		p.From += tail.lines
+		return errors.Join(f.Sync(), s.commit(j.last.Cursors, p))
+	}
+	if err := f.Truncate(p.Offset + tail.same); err != nil {
+		return err
+	}
+	return s.finish(f, p.From+tail.same)
+}
+
+// A likeness is how far the end of a file agrees with what was meant for it.
+type likeness struct {
+	same    int64 // the bytes that agree from the start
+	lines   int64 // those of them that are whole lines
+	foreign bool  // it holds something besides our bytes and a power cut's zeros
+}
+
+func compare(have, want io.Reader) (l likeness, err error) {
+	h, w := bufio.NewReader(have), bufio.NewReader(want)
+	for i := int64(0); ; i++ {
+		got, err := h.ReadByte()
+		if err != nil {
+			return l, ignoreEOF(err)
+		}
+		meant, err := w.ReadByte()
+		if err != nil || got != meant && got != 0 {
+			l.foreign = true
+			return l, ignoreEOF(err)
+		}
+		if got == meant && l.same == i {
+			if l.same++; got == '\n' {
+				l.lines = l.same
+			}
+		}
+	}
+}
+
+func ignoreEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,54 @@
+package filesink
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/params"
+)
+
+// Config says where and how to write.
+type Config struct {
+	// Path is the file. It and its directories are made if missing.
+	Path string
+	// URL, in place of Path, is file:PATH or file:///PATH. The path is taken
+	// as it stands, without percent-decoding, up to the first question mark.
+	URL string
+	// Format is consumer.JSON by default.
+	Format consumer.Format
+}
+
+// Validate reports a mistake in c, without I/O.
+func (c Config) Validate() error {
+	_, err := c.path()
+	return err
+}
+
+func (c Config) path() (string, error) {
+	path := c.Path
+	if path == "" && c.URL != "" {
+		rest, ok := strings.CutPrefix(c.URL, "file:")
+		if !ok {
+			return "", fmt.Errorf("file: %w: it must start with file:", params.ErrInvalid) //nolint:revive,staticcheck // the colon is the scheme's
+		}
+		var query string
+		path, query, _ = strings.Cut(strings.TrimPrefix(rest, "//"), "?")
+		q := params.NewQuery(&url.URL{RawQuery: query})
+		q.Func("format", func(name string) error {
+			if name != "json" && c.Format == nil {
+				return fmt.Errorf("%q needs Config.Format; only json is built in", name)
+			}
+			return nil
+		})
+		if err := q.Err(); err != nil {
+			return "", fmt.Errorf("file %s: %w", path, err)
+		}
+	}
+	if path == "" || strings.HasSuffix(path, "/") {
+		return "", errors.New("file: no file is named; write it like file:events.jsonl")
+	}
+	return path, nil
+}

@@ -1,0 +1,243 @@
+package filesink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+// A Sink is a consumer that appends lines to a file. They appear at a flush.
+type Sink struct {
+	path    string
+	invalid error
+	format  consumer.Format
+	open    opener
+
+	// Once opened it has a journal, or for a device or a pipe a stream.
+	journal *journal
+	stream  *os.File
+	// written is what to skip when delivery did not start from our cursor.
+	written map[event.History]event.Position
+
+	// What was delivered since the last flush: first staged, then lines.
+	staged  pending
+	lines   []byte
+	cursors []event.Cursor
+}
+
+// New returns a Sink. It does no I/O.
+func New(c Config) *Sink {
+	path, err := c.path()
+	if c.Format == nil {
+		c.Format = consumer.JSON{}
+	}
+	return &Sink{path: path, invalid: consumer.Permanent(err), format: c.Format, open: openOrCreate}
+}
+
+// Resume takes the file over, completes an interrupted append and returns the
+// cursor of the last line.
+//
+// If the file is gone or empty it returns errors.ErrUnsupported, for the
+// engine's own cursor: a fresh log may then use the name again, while after a
+// rotation the lines that were written already are skipped here.
+func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
+	if s.unflushed() {
+		consumer.ResetFormat(s.format)
+	}
+	if err := errors.Join(s.Close(), s.start(ctx)); err != nil {
+		return "", s.fail(err)
+	}
+	if info, err := os.Stat(s.path); err != nil || info.Size() == 0 || len(s.cursors) == 0 {
+		return "", errors.ErrUnsupported
+	}
+	s.written = nil
+	return s.cursors[len(s.cursors)-1], nil
+}
+
+// start opens the sink, unless it is open.
+func (s *Sink) start(ctx context.Context) error {
+	if s.invalid != nil || s.journal != nil || s.stream != nil {
+		return s.invalid
+	}
+	if info, err := os.Stat(s.path); err == nil && !info.Mode().IsRegular() {
+		// Without O_NONBLOCK, a pipe with no reader would outlast ctx.
+		s.stream, err = os.OpenFile(s.path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return err
+	}
+	// A path that cannot be written should fail now, and leave no journal.
+	f, err := s.open(s.path, os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	if err := f.Close(); err != nil {
+		return err
+	}
+	if f, err = s.open(journalPath(s.path), 0); err != nil {
+		return err
+	}
+	s.journal = &journal{file: f}
+	return s.journal.locked(ctx, func() error {
+		if err := s.journal.claim(); err != nil {
+			return err
+		}
+		s.cursors, s.written = s.journal.last.Cursors, map[event.History]event.Position{}
+		for _, c := range s.cursors {
+			h, p, _ := c.Split()
+			s.written[h] = p
+		}
+		return s.mend()
+	})
+}
+
+func journalPath(path string) string {
+	dir, name := filepath.Split(path)
+	return dir + "." + name + ".walrill"
+}
+
+// OnEvents adds the lines of events to the next flush.
+func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
+	if err := s.start(ctx); err != nil {
+		return s.fail(err)
+	}
+	for i := range events {
+		e := &events[i]
+		if s.isWritten(e.History, e.Position) {
+			continue
+		}
+		var err error
+		if s.lines, err = consumer.AppendEvents(s.lines, s.format, events[i:i+1]); err != nil {
+			return s.fail(err)
+		}
+		if i+1 == len(events) || events[i+1].History != e.History {
+			s.cursors = advance(s.cursors, e.Cursor())
+		}
+		if err := s.stage(ctx, chunkSize); err != nil {
+			return s.fail(err)
+		}
+	}
+	return nil
+}
+
+// OnNotice adds the lines of n, if the format has any.
+func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
+	err := s.start(ctx)
+	if err != nil || s.isWritten(n.History, n.Position) {
+		return s.fail(err)
+	}
+	before := len(s.lines)
+	if s.lines, err = consumer.AppendNotice(s.lines, s.format, n); err != nil || len(s.lines) == before {
+		return s.fail(err)
+	}
+	s.cursors = advance(s.cursors, n.Cursor())
+	return s.fail(s.stage(ctx, chunkSize))
+}
+
+func (s *Sink) isWritten(h event.History, p event.Position) bool {
+	last, ok := s.written[h]
+	return ok && p <= last
+}
+
+func (s *Sink) unflushed() bool { return len(s.lines) > 0 || s.staged.Size > 0 }
+
+// stage moves the lines out of memory, if they are at least atLeast bytes.
+func (s *Sink) stage(ctx context.Context, atLeast int) error {
+	if len(s.lines) < atLeast {
+		return nil
+	}
+	lines := s.lines
+	if s.lines = lines[:0]; cap(lines) > 4*chunkSize {
+		s.lines = nil
+	}
+	if stream := s.stream; stream != nil {
+		defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+		_, err := stream.Write(lines)
+		return err
+	}
+	return s.journal.owned(ctx, func() error {
+		_, err := s.journal.file.WriteAt(lines, linesAt+s.staged.Size)
+		s.staged.Size += int64(len(lines))
+		s.staged.Sum = checksum(s.staged.Sum, lines)
+		return err
+	})
+}
+
+// Flush appends all that was delivered, and syncs it.
+func (s *Sink) Flush(ctx context.Context) error {
+	if err := s.stage(ctx, 1); err != nil || s.staged.Size == 0 {
+		return s.fail(err)
+	}
+	staged := s.staged
+	s.staged = pending{}
+	return s.fail(s.journal.owned(ctx, func() error { return s.commit(s.cursors, staged) }))
+}
+
+// fail drops what is unflushed, so that the next call starts from the journal.
+func (s *Sink) fail(err error) error {
+	if err == nil {
+		return nil
+	}
+	consumer.ResetFormat(s.format)
+	if s.invalid != nil {
+		return s.invalid
+	}
+	err = fmt.Errorf("file %s: %w", s.path, errors.Join(err, s.Close()))
+	for _, hopeless := range []error{fs.ErrPermission, syscall.EISDIR, syscall.ENOTDIR, syscall.EROFS, syscall.ENAMETOOLONG, syscall.EINVAL, fs.ErrNotExist} {
+		if errors.Is(err, hopeless) {
+			return consumer.Permanent(err)
+		}
+	}
+	return err
+}
+
+// Close drops what is unflushed and releases the files.
+func (s *Sink) Close() (err error) {
+	if s.journal != nil {
+		err = s.journal.file.Close()
+	}
+	if s.stream != nil {
+		err = s.stream.Close()
+	}
+	s.journal, s.stream, s.staged, s.lines, s.cursors = nil, nil, pending{}, s.lines[:0], nil
+	return err
+}
+
+// Check reports whether the file and its journal can be written.
+func (s *Sink) Check(context.Context) (sources.Report, error) {
+	if s.invalid != nil {
+		return sources.Report{}, s.invalid
+	}
+	finding := sources.Finding{Text: s.path + " can be written"}
+	if err := writable(s.path); err != nil {
+		finding = sources.Finding{Severity: sources.Problem, Text: err.Error(), Remedy: "name a file in a directory that this user may write"}
+	}
+	return sources.Report{Findings: []sources.Finding{finding}}, nil
+}
+
+func writable(path string) error {
+	const mayWrite = 2 // W_OK
+	for name := path; ; name = filepath.Dir(name) {
+		info, err := os.Stat(name)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && name != filepath.Dir(name):
+			continue
+		case err != nil:
+			return err
+		case name == path && info.IsDir():
+			return fmt.Errorf("%s is a directory", path)
+		}
+		if err := syscall.Access(name, mayWrite); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		if !info.Mode().IsRegular() {
+			return nil // a device, or the directory that takes the journal
+		}
+	}
+}
