@@ -24,6 +24,30 @@ type Query struct {
 	errs   []error
 }
 
+// An Error is a mistake in one parameter. It lets a caller that built the URL
+// from something else, such as a config file, point at the mistake's origin.
+type Error struct {
+	Name  string
+	Err   error    // what is wrong with the value; nil if the name is unknown
+	Known []string // for an unknown name, those that the URL takes
+}
+
+func (e *Error) Error() string {
+	if e.Err != nil {
+		return fmt.Sprintf("%v: parameter %s: %v", ErrInvalid, e.Name, e.Err)
+	}
+	hint := "this URL takes none"
+	if near := suggest.Nearest(e.Name, e.Known); near != "" {
+		hint = fmt.Sprintf("did you mean %q?", near)
+	}
+	return fmt.Sprintf("%v: unknown parameter %q; %s", ErrInvalid, e.Name, hint)
+}
+
+// Is makes every Error an [ErrInvalid].
+func (e *Error) Is(target error) bool { return target == ErrInvalid }
+
+func (e *Error) Unwrap() error { return e.Err }
+
 // NewQuery starts reading u's parameters.
 func NewQuery(u *url.URL) *Query {
 	values, err := url.ParseQuery(u.RawQuery)
@@ -39,7 +63,7 @@ func NewQuery(u *url.URL) *Query {
 func (q *Query) Func(name string, set func(value string) error) {
 	if values := q.take(name); len(values) > 0 {
 		if err := set(values[len(values)-1]); err != nil {
-			q.errs = append(q.errs, fmt.Errorf("%w: parameter %s: %w", ErrInvalid, name, err))
+			q.errs = append(q.errs, &Error{Name: name, Err: err})
 		}
 	}
 }
@@ -146,11 +170,7 @@ func (q *Query) Pass(names ...string) url.Values {
 func (q *Query) Err() error {
 	errs := q.errs
 	for _, name := range slices.Sorted(maps.Keys(q.unread)) {
-		hint := "this URL takes none"
-		if near := suggest.Nearest(name, q.known); near != "" {
-			hint = fmt.Sprintf("did you mean %q?", near)
-		}
-		errs = append(errs, fmt.Errorf("%w: unknown parameter %q; %s", ErrInvalid, name, hint))
+		errs = append(errs, &Error{Name: name, Known: q.known})
 	}
 	return errors.Join(errs...)
 }
