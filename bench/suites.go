@@ -1,0 +1,10 @@
+package main
+
+import "github.com/walrill/walrill/bench/harness"
+
+// suites lists every suite, in the order of the report.
+func suites() []harness.Suite {
+	return []harness.Suite{
+		// One line for each file.
+	}
+}
