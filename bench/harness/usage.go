@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"fmt"
 	"os"
 	"runtime"
 	"runtime/metrics"
@@ -41,9 +42,12 @@ func (r *Run) Rate(n int, work func() error) (float64, error) {
 }
 
 // NoteCost notes the CPU time and the allocations of each of n things.
-func (r *Run) NoteCost(u Usage, n int) {
+func (r *Run) NoteCost(u Usage, n int) { r.Notef("%s", u.Cost(n)) }
+
+// Cost describes the CPU time and the allocations of each of n things.
+func (u Usage) Cost(n int) string {
 	each := float64(max(n, 1))
-	r.Notef("%s CPU and %.2f allocations each", Seconds().Format(u.CPU.Seconds()/each), float64(u.Allocs)/each)
+	return fmt.Sprintf("%s CPU and %.2f allocations each", Seconds().Format(u.CPU.Seconds()/each), float64(u.Allocs)/each)
 }
 
 // CPUTime returns the user and system time of this process so far.
