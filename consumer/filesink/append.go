@@ -18,35 +18,24 @@ func (s *Sink) commit(cursors []event.Cursor, p pending) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	if p.Inode, p.Offset, err = endLine(f); err != nil {
+	info, err := f.Stat()
+	if err != nil {
 		return err
+	}
+	p.Inode, p.Offset, p.Lead = inode(info), info.Size(), 0
+	if p.Offset > 0 {
+		var last [1]byte
+		if _, err := f.ReadAt(last[:], p.Offset-1); err != nil {
+			return err
+		}
+		if last[0] != '\n' {
+			p.Lead = 1
+		}
 	}
 	if err := s.journal.save(cursors, &p); err != nil {
 		return err
 	}
-	return s.finish(f, p.From)
-}
-
-// endLine ends a last line that another program left open, so that ours do
-// not run into it, and returns the file's inode and size.
-func endLine(f file) (ino uint64, size int64, err error) {
-	info, err := f.Stat()
-	if err != nil {
-		return 0, 0, err
-	}
-	last := []byte{'\n'}
-	if size = info.Size(); size > 0 {
-		if _, err := f.ReadAt(last, size-1); err != nil {
-			return 0, 0, err
-		}
-	}
-	if last[0] == '\n' {
-		return inode(info), size, nil
-	}
-	if _, err := f.Write([]byte{'\n'}); err != nil {
-		return 0, 0, err
-	}
-	return inode(info), size + 1, f.Sync()
+	return s.finish(f, p.From-p.Lead)
 }
 
 // finish appends the pending lines that start at from, and records that.
@@ -97,18 +86,18 @@ func (s *Sink) mend() (err error) {
 	}
 	// The content decides, not the inode: a directory may have been copied,
 	// and a removed file's number is used again.
-	tail, err := compare(io.NewSectionReader(f, p.Offset, max(0, info.Size()-p.Offset)), j.lines(p.From, p.Size))
+	tail, err := compare(io.NewSectionReader(f, p.Offset, max(0, info.Size()-p.Offset)), j.lines(p.From-p.Lead, p.Size))
 	if err != nil {
 		return err
 	}
 	if tail.foreign || tail.same == 0 && info.Size() <= p.Offset {
-		p.From += tail.lines
+		p.From += max(0, tail.lines-p.Lead)
 		return errors.Join(f.Sync(), s.commit(j.last.Cursors, p))
 	}
 	if err := f.Truncate(p.Offset + tail.same); err != nil {
 		return err
 	}
-	return s.finish(f, p.From+tail.same)
+	return s.finish(f, p.From-p.Lead+tail.same)
 }
 
 // A likeness is how far the end of a file agrees with what was meant for it.

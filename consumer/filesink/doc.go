@@ -12,7 +12,7 @@
 //	0      record, if its sequence number is even
 //	4096   record, if it is odd
 //	8192   owner:16   who resumed last; anybody else is fenced
-//	12288  the lines of one flush
+//	12287  a newline, then the lines of one flush
 //
 //	record  "walrillJ" version:2 length:2 crc32c:4 JSON
 //

@@ -50,6 +50,9 @@ type pending struct {
 	From   int64  `json:"from"`
 	Inode  uint64 `json:"inode"`
 	Offset int64  `json:"offset"`
+	// Lead is 1 if another program left the file's last line open. The newline
+	// that stands before From then goes first.
+	Lead int64 `json:"lead"`
 }
 
 // A journal is one owner's hold on the journal file.
@@ -117,7 +120,10 @@ func (j *journal) claim() error {
 		return consumer.Permanent(errors.New("its journal is damaged; remove that and set the consumer's position to the file's last line"))
 	}
 	rand.Read(j.owner[:]) //nolint:errcheck // never fails
-	_, err := j.file.WriteAt(j.owner[:], ownerAt)
+	page := make([]byte, linesAt-ownerAt)
+	copy(page, j.owner[:])
+	page[len(page)-1] = '\n'
+	_, err := j.file.WriteAt(page, ownerAt)
 	return err
 }
 
