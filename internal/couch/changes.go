@@ -1,0 +1,108 @@
+package couch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// ErrSeqRefused reports that the server does not take a position.
+var ErrSeqRefused = errors.New("the server refuses the saved position")
+
+// A Query asks for one page of a database's changes.
+type Query struct {
+	Since    Seq
+	Limit    int
+	Docs     bool
+	Selector string        // Mango, as JSON; the server applies it
+	Wait     time.Duration // for a first change, if there is none yet
+}
+
+// A Row is the latest change of one document.
+type Row struct {
+	ID, Rev string
+	Deleted bool
+	Doc     []byte // valid during the call that it is passed to
+}
+
+// A Page is how an answer ended.
+type Page struct {
+	Rows int
+	Next Seq
+	Last bool // nothing was left to read
+}
+
+// Changes passes each row of a page to visit. The rows count only if it then
+// returns no error.
+func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row) error) (Page, error) {
+	limit := strconv.Itoa(q.Limit)
+	// Working out a seq for each row would take most of the server's time.
+	query := url.Values{"since": {string(q.Since)}, "limit": {limit}, "seq_interval": {limit}, "style": {"main_only"}}
+	if q.Docs {
+		query.Set("include_docs", "true")
+	}
+	if q.Wait > 0 {
+		query.Set("feed", "longpoll")
+		query.Set("timeout", strconv.FormatInt(max(q.Wait.Milliseconds(), 1), 10))
+		ctx = expectSilence(ctx, q.Wait)
+	}
+	method, body := http.MethodGet, []byte(nil)
+	if q.Selector != "" {
+		query.Set("filter", "_selector")
+		method, body = http.MethodPost, []byte(`{"selector":`+q.Selector+`}`)
+		// The server says nothing while it passes over what does not match.
+		ctx = expectSilence(ctx, c.transport.RequestTimeout)
+	}
+	var page Page
+	err := c.call(ctx, method, path(db, "_changes"), query, body, func(r io.Reader) (err error) {
+		page, err = readChanges(r, q.Limit, visit)
+		return err
+	})
+	if Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "'since'") {
+		return page, fmt.Errorf("%w: %w", ErrSeqRefused, err)
+	}
+	return page, err
+}
+
+func readChanges(r io.Reader, limit int, visit func(Row) error) (Page, error) {
+	type change struct {
+		failure
+		ID      string
+		Deleted bool
+		Changes []struct{ Rev string }
+		Doc     json.RawMessage
+	}
+	var (
+		page    Page
+		pending *int64
+		row     change
+	)
+	err := readResults(r, func(dec *json.Decoder) error {
+		row = change{Changes: row.Changes[:0], Doc: row.Doc[:0]}
+		if err := errors.Join(dec.Decode(&row), row.err()); err != nil {
+			return err
+		}
+		if row.ID == "" {
+			return errors.New("the server sent a change with no id")
+		}
+		page.Rows++
+		out := Row{ID: row.ID, Deleted: row.Deleted, Doc: row.Doc}
+		if len(row.Changes) > 0 {
+			out.Rev = row.Changes[0].Rev
+		}
+		return visit(out)
+	}, map[string]any{"last_seq": &page.Next, "pending": &pending})
+	if err == nil && page.Next == "" {
+		err = errors.New("the server's answer has no last_seq")
+	}
+	// Not a comparison with update_seq: after a purge no row ever reaches that.
+	page.Last = page.Rows < limit || pending != nil && *pending == 0
+	return page, err
+}

@@ -1,0 +1,136 @@
+package couch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+)
+
+// The ways to log in.
+const (
+	Basic  = "basic"
+	Cookie = "cookie"
+	None   = "none"
+)
+
+// Options say how to connect. The source's Config documents them.
+type Options struct {
+	Auth       string
+	Nodes      []string
+	PathPrefix string
+	TLS        tlsconfig.Files
+
+	ConnectTimeout, RequestTimeout, StallTimeout time.Duration
+}
+
+// An Endpoint is a server, as a URL and its options name it.
+type Endpoint struct {
+	Options         // with defaults; Nodes starts with the URL's own
+	Database string // the URL's path; may be empty
+
+	secure bool
+	user   *url.Userinfo
+	// current is the node to try first. It outlives a Client, so that a new
+	// attempt does not start at the node that has just failed.
+	current atomic.Int64
+}
+
+// Parse reads a URL. What is set in o wins over its parameters. The caller
+// reads its own parameters in more.
+func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
+	u, err := params.ParseURL(raw, "couchdb", "couchdbs")
+	if err != nil {
+		return nil, err
+	}
+	var p Options
+	q := params.NewQuery(u)
+	params.Choice(q, "auth", &p.Auth, Basic, Cookie, None)
+	q.List("nodes", &p.Nodes)
+	q.String("path_prefix", &p.PathPrefix)
+	p.TLS.Read(q)
+	q.Duration("connect_timeout", &p.ConnectTimeout)
+	q.Duration("request_timeout", &p.RequestTimeout)
+	q.Duration("stall_timeout", &p.StallTimeout)
+	more(q)
+	if err := q.Err(); err != nil {
+		return nil, err
+	}
+	if len(o.Nodes) > 0 {
+		p.Nodes = o.Nodes
+	}
+	e := &Endpoint{Database: strings.Trim(u.Path, "/"), secure: u.Scheme == "couchdbs", user: u.User, Options: Options{
+		Auth:       cmp.Or(o.Auth, p.Auth, Basic),
+		PathPrefix: strings.Trim(cmp.Or(o.PathPrefix, p.PathPrefix), "/"),
+		TLS: tlsconfig.Files{
+			CA: cmp.Or(o.TLS.CA, p.TLS.CA), Password: cmp.Or(o.TLS.Password, p.TLS.Password),
+			Cert: cmp.Or(o.TLS.Cert, p.TLS.Cert), Key: cmp.Or(o.TLS.Key, p.TLS.Key),
+		},
+		ConnectTimeout: cmp.Or(o.ConnectTimeout, p.ConnectTimeout, 10*time.Second),
+		RequestTimeout: cmp.Or(o.RequestTimeout, p.RequestTimeout, 5*time.Minute),
+		StallTimeout:   cmp.Or(o.StallTimeout, p.StallTimeout, 30*time.Second),
+	}}
+	port := "5984"
+	if e.secure {
+		port = "6984"
+	}
+	for _, node := range slices.Concat([]string{u.Host}, p.Nodes) {
+		addr, err := address(node, cmp.Or(u.Port(), port))
+		if err != nil {
+			return nil, err
+		}
+		e.Nodes = append(e.Nodes, addr)
+	}
+	return e, e.validate()
+}
+
+func address(node, defaultPort string) (string, error) {
+	u, err := url.Parse("//" + node)
+	if err == nil && u.Host == node && u.Hostname() != "" {
+		port := cmp.Or(u.Port(), defaultPort)
+		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 {
+			return net.JoinHostPort(u.Hostname(), port), nil
+		}
+	}
+	return "", fmt.Errorf("%w: the server and each of its nodes must be a host or a host:port", params.ErrInvalid)
+}
+
+func (e *Endpoint) validate() error {
+	switch {
+	case !slices.Contains([]string{Basic, Cookie, None}, e.Auth):
+		return fmt.Errorf("auth is %q; it must be basic, cookie or none", e.Auth)
+	case e.Auth == Cookie && e.user == nil:
+		return errors.New("auth=cookie needs user:password@ in the URL")
+	case !e.secure && e.TLS != tlsconfig.Files{}:
+		return errors.New("TLS files are set, but couchdb:// is not encrypted; use couchdbs://")
+	case min(e.ConnectTimeout, e.RequestTimeout, e.StallTimeout) < 0:
+		return errors.New("a timeout is negative")
+	case e.Database != "":
+		return CheckName(e.Database)
+	}
+	return nil
+}
+
+var databaseName = regexp.MustCompile(`^([a-z][a-z0-9_$()+/-]*|_users|_replicator|_global_changes)$`)
+
+// CheckName refuses what cannot be a database's name, and so might name some
+// other resource of the server.
+func CheckName(name string) error {
+	if !databaseName.MatchString(name) {
+		return fmt.Errorf("%q is not a database's name, which starts with a-z and goes on with a-z 0-9 _ $ ( ) + - /", name)
+	}
+	return nil
+}
+
+// Server names the server, with no secret.
+func (e *Endpoint) Server() string { return strings.TrimSuffix(e.Nodes[0]+"/"+e.PathPrefix, "/") }

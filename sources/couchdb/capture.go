@@ -1,0 +1,247 @@
+package couchdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/sources"
+)
+
+// A capture is one call of Run. It finds the databases, keeps a feed running
+// for each, and takes the operator's requests.
+type capture struct {
+	*Source
+	client *couch.Client
+	log    sources.Log
+
+	// These two bound memory, however many databases there are.
+	turn      semaphore // to run a snapshot, with all the readers
+	largePage semaphore // to hold a page of changes that is not small
+}
+
+func newCapture(s *Source, client *couch.Client, log sources.Log) *capture {
+	return &capture{Source: s, client: client, log: log, turn: make(semaphore, 1), largePage: make(semaphore, s.config.SnapshotReaders)}
+}
+
+func (c *capture) run(ctx context.Context) error {
+	if err := c.bind(ctx); err != nil {
+		return err
+	}
+	// A request is recorded in the checkpoints, and those belong to the feeds
+	// while they run. So the feeds stop for it, and start again.
+	for {
+		mark := c.log.Mark()
+		names, err := c.discover(ctx, c.client)
+		if err != nil {
+			return err
+		}
+		if err := c.prepare(ctx, names); err != nil {
+			return err
+		}
+		request, err := c.follow(ctx, names, mark)
+		if request == nil {
+			return err
+		}
+		if err := c.take(ctx, *request, names); err != nil {
+			return err
+		}
+	}
+}
+
+// prepare gives each database a checkpoint that suits the configuration, and
+// takes the requests that are already waiting.
+func (c *capture) prepare(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		c.log.Logger().Warn("no database is selected; waiting for one", "tables", c.config.Tables)
+	} else if idle := c.config.Tables.Unmatched(names); len(idle) > 0 {
+		c.log.Logger().Warn("patterns match no database", "patterns", idle)
+	}
+	if err := c.enroll(ctx, names, !c.resumed.Load()); err != nil {
+		return err
+	}
+	c.resumed.Store(true)
+	for {
+		select {
+		case r := <-c.log.Requests():
+			if err := c.take(ctx, r, names); err != nil {
+				return err
+			}
+		default:
+			return nil
+		}
+	}
+}
+
+// enroll commits the checkpoints that are missing or that no longer fit.
+// starting says that Capture has just been called.
+func (c *capture) enroll(ctx context.Context, names []string, starting bool) error {
+	state, put := c.log.State(), sources.State{}
+	for _, db := range names {
+		var saved checkpoint
+		known, err := load(state, checkpointKey+db, &saved)
+		if err != nil {
+			return err
+		}
+		next := checkpoint{Selector: c.config.selector(db)}
+		switch {
+		case !known && c.config.Snapshot != sources.SnapshotNever:
+			next.Snapshots = []snapshot{{Whole: true}}
+		case !known && !starting:
+			next.Seq = couch.Beginning // it is new, so all that it holds is a change
+		case !known:
+		case saved.Selector != next.Selector && c.config.Snapshot == sources.SnapshotNever:
+			saved.Selector = next.Selector
+			next = saved
+		case saved.Selector != next.Selector:
+			c.log.Logger().Warn("the selector has changed; reloading", "database", db)
+			next = reloading(next.Selector)
+		case starting && c.config.Snapshot == sources.SnapshotAlways:
+			next = reloading(next.Selector)
+		default:
+			continue
+		}
+		put[checkpointKey+db] = encode(next)
+	}
+	if len(put) == 0 {
+		return nil
+	}
+	_, err := c.log.Commit(ctx, sources.Batch{Put: put})
+	return err
+}
+
+// A crew is the feeds that are running.
+type crew struct {
+	*capture
+	board *board
+	feeds map[string]*feed
+	ended chan ending
+	wg    sync.WaitGroup
+}
+
+type ending struct {
+	db  string
+	err error
+}
+
+// follow runs the feeds until one fails, all finish, or a request comes.
+// names are the databases as of mark.
+func (c *capture) follow(ctx context.Context, names []string, mark sources.Mark) (*sources.Request, error) {
+	w := &crew{capture: c, board: newBoard(c.log), feeds: map[string]*feed{}, ended: make(chan ending)}
+	defer w.wg.Wait()
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	discover, heartbeat := time.Tick(c.config.DiscoverEvery), time.Tick(c.config.Heartbeat)
+	once := c.config.Snapshot == sources.SnapshotInitialOnly
+
+	err := w.start(ctx, running, names, mark)
+	for err == nil && (len(w.feeds) > 0 || !once) {
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case r := <-c.log.Requests():
+			return &r, nil
+		case end := <-w.ended:
+			err = w.retire(ctx, end)
+		case <-c.log.Waiting():
+			err = w.rediscover(ctx, running)
+			for _, f := range w.feeds {
+				f.alarm.ring()
+			}
+		case <-discover:
+			err = w.rediscover(ctx, running)
+		case <-heartbeat:
+			err = c.log.Notify(ctx, event.Heartbeat, "")
+		}
+	}
+	return nil, err
+}
+
+// start adds a feed for each of names. Their requests end with running, but
+// their commits only with ctx: a log that has refused one takes no more.
+func (w *crew) start(ctx, running context.Context, names []string, mark sources.Mark) error {
+	var added []*feed
+	if len(names) > 0 {
+		state := w.log.State()
+		for _, db := range names {
+			f, err := newFeed(ctx, w.capture, w.board, db, state)
+			if err != nil {
+				return err
+			}
+			w.feeds[db], added = f, append(added, f)
+		}
+	}
+	if !w.config.discovers() {
+		mark = forever
+	}
+	w.board.listed(mark)
+	for _, f := range added {
+		w.wg.Go(func() {
+			end := ending{f.db, f.run(running)}
+			select {
+			case w.ended <- end:
+			case <-running.Done():
+			}
+		})
+	}
+	return nil
+}
+
+func (w *crew) rediscover(ctx, running context.Context) error {
+	if !w.config.discovers() || w.config.Snapshot == sources.SnapshotInitialOnly {
+		return nil
+	}
+	mark := w.log.Mark()
+	names, err := w.discover(ctx, w.client)
+	if err != nil {
+		return err
+	}
+	if names = slices.DeleteFunc(names, func(db string) bool { return w.feeds[db] != nil }); len(names) > 0 {
+		if err := w.enroll(ctx, names, false); err != nil {
+			return err
+		}
+	}
+	return w.start(ctx, running, names, mark)
+}
+
+// retire deals with a feed that has ended. The checkpoint of a deleted
+// database stays, so that a new one of that name is seen to be new.
+func (w *crew) retire(ctx context.Context, end ending) error {
+	if w.vanished(end.db, end.err) {
+		end.err = w.warn(ctx, fmt.Sprintf("database %q was deleted; targets keep its documents", end.db))
+	}
+	if end.err != nil {
+		return inDatabase(end.db, end.err)
+	}
+	delete(w.feeds, end.db)
+	w.board.remove(end.db)
+	return nil
+}
+
+// warn tells both the operator and the consumers.
+func (c *capture) warn(ctx context.Context, text string) error {
+	c.log.Logger().Warn(text)
+	return c.log.Notify(ctx, event.Warning, text)
+}
+
+// A semaphore has as many places as its capacity.
+type semaphore chan struct{}
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }
+
+// errEnough ends a read early.
+var errEnough = errors.New("enough has been read")

@@ -1,0 +1,94 @@
+package couchdb
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/sources"
+)
+
+const (
+	serverKey     = "server"
+	checkpointKey = "db/"
+	fieldsKey     = "fields/"
+)
+
+// A checkpoint says how far one database has been captured.
+type checkpoint struct {
+	// Seq is where following goes on. If it is empty, a whole snapshot or
+	// snapshot=never is about to take the present position.
+	Seq      couch.Seq `json:"seq,omitempty"`
+	Selector string    `json:"selector,omitempty"`
+	// Snapshots are those still to finish. The first is the current one.
+	Snapshots []snapshot `json:"snapshots,omitempty"`
+
+	// The rest tells whether the database is still the one that Seq is from.
+	Created   string    `json:"created,omitempty"`
+	Purges    uint64    `json:"purges,omitempty"`
+	Witnesses witnesses `json:"witnesses,omitempty"`
+}
+
+// A snapshot is one reading of a database's documents.
+type snapshot struct {
+	// Whole says that consumers lack documents until it ends, so it can be
+	// neither stopped nor paused. Only the first of a checkpoint can be whole.
+	Whole       bool   `json:"whole,omitempty"`
+	Truncate    bool   `json:"truncate,omitempty"` // it starts with one
+	Incremental bool   `json:"incremental,omitempty"`
+	Paused      bool   `json:"paused,omitempty"`
+	Selector    string `json:"selector,omitempty"` // on top of the checkpoint's
+
+	// Listed is the place in the feed up to which all documents are in the
+	// log, and Rows is their number. It is empty until the snapshot begins.
+	Listed couch.Seq `json:"listed,omitempty"`
+	Rows   int64     `json:"rows,omitempty"`
+}
+
+// reloading returns a checkpoint from which a table is emptied and copied anew.
+func reloading(selector string) checkpoint {
+	return checkpoint{Selector: selector, Snapshots: []snapshot{{Whole: true, Truncate: true}}}
+}
+
+// active returns the snapshot to work on, or nil.
+func (c *checkpoint) active() *snapshot {
+	if len(c.Snapshots) == 0 || c.Snapshots[0].Paused {
+		return nil
+	}
+	return &c.Snapshots[0]
+}
+
+// witnesses are the last few revisions that the feed has shown. A database
+// that does not know one of them has lost history, whatever its seq says.
+type witnesses []couch.Ref
+
+func (w *witnesses) add(row couch.Row) {
+	const most = 4
+	if row.Rev == "" {
+		return
+	}
+	*w = slices.DeleteFunc(*w, func(r couch.Ref) bool { return r.ID == row.ID })
+	if len(*w) == most {
+		*w = slices.Delete(*w, 0, 1)
+	}
+	*w = append(*w, couch.Ref{ID: row.ID, Rev: row.Rev})
+}
+
+// load reads a key of the state into v, and reports whether it was there.
+func load(state sources.State, key string, v any) (bool, error) {
+	data, ok := state[key]
+	if !ok {
+		return false, nil
+	}
+	if err := json.Unmarshal(data, v); err != nil {
+		return true, sources.Permanent(fmt.Errorf("the saved state %q cannot be read (%w); capture under another source name to start again", key, err))
+	}
+	return true, nil
+}
+
+// encode is for this package's own types, which always marshal.
+func encode(v any) []byte {
+	data, _ := json.Marshal(v)
+	return data
+}

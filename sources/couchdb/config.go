@@ -1,0 +1,245 @@
+package couchdb
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/sources"
+)
+
+// Config says what to capture. Only URL is required. Every other field is
+// also a parameter of the URL, in snake case; a field that is set wins.
+type Config struct {
+	// URL is couchdb://user:password@host:5984/db, or couchdbs:// for TLS.
+	// With no db it means all databases that Tables selects.
+	URL string
+	// Tables selects databases; all but the system ones if empty. Only an
+	// admin may list them, so any other user gives names with no * in them.
+	Tables sources.Tables
+	// Selector is a Mango selector, as JSON, for all databases. A changed
+	// document that does not match it becomes a Delete.
+	Selector string
+	// Where takes the place of Selector for the databases that it names.
+	Where map[string]string
+
+	Snapshot      sources.SnapshotMode
+	OnLostHistory sources.LossPolicy
+	AbsentFields  AbsentFields
+	IncludeRev    bool // keep _rev in each document
+
+	SampleSize      int           // documents from which fields are inferred; 1,000
+	SnapshotReaders int           // _bulk_get requests at a time; 8
+	ChunkRows       int           // the most ids in one of them; 1,000
+	PageRows        int           // ids that a snapshot lists at a time; 10,000
+	BatchRows       int           // the most changes in one poll; 5,000
+	PollTimeout     time.Duration // how long a poll waits for a change; 1s
+	DiscoverEvery   time.Duration // how often new databases are looked for; 10s
+	Heartbeat       time.Duration // how often a Heartbeat notice is logged; never
+
+	Auth       Auth
+	Nodes      []string // other nodes as host or host:port, tried in order
+	PathPrefix string   // where the server is, behind a reverse proxy
+
+	TLSCA           string // PEM or PKCS12 file of the authorities to trust
+	TLSCert, TLSKey string // the client's certificate
+	TLSPassword     string // of the PKCS12 files
+
+	ConnectTimeout time.Duration // for a node to take a connection; 10s
+	RequestTimeout time.Duration // for a whole request; 5m
+	StallTimeout   time.Duration // for the next byte of an answer that is due; 30s
+}
+
+// Auth is a way to log in as the URL's user.
+type Auth string
+
+// The ways to log in. Empty means BasicAuth, or NoAuth if the URL has no user.
+const (
+	BasicAuth  Auth = couch.Basic
+	CookieAuth Auth = couch.Cookie
+	NoAuth     Auth = couch.None
+)
+
+// AbsentFields says what a target does with a field that a document lacks.
+type AbsentFields string
+
+// The choices. Empty means AbsentNull.
+const (
+	AbsentNull AbsentFields = "null" // it becomes NULL, or is removed
+	AbsentKeep AbsentFields = "keep" // it keeps the value that it had
+)
+
+// Validate reports what is wrong with c, without I/O.
+func (c Config) Validate() error {
+	_, _, err := c.resolve()
+	return err
+}
+
+// resolve fills c from its URL and with the defaults.
+func (c Config) resolve() (Config, *couch.Endpoint, error) {
+	var p Config
+	endpoint, err := couch.Parse(c.URL, couch.Options{
+		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix,
+		TLS:            tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
+		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
+	}, p.read)
+	if err == nil {
+		c.merge(p)
+		err = errors.Join(c.check(endpoint), c.checkTables(endpoint.Database))
+	}
+	if err != nil {
+		return c, nil, sources.Permanent(fmt.Errorf("couchdb: %w", err))
+	}
+	if endpoint.Database != "" {
+		c.Tables = sources.Tables{endpoint.Database}
+	}
+	return c, endpoint, nil
+}
+
+func snapshotModes() []sources.SnapshotMode {
+	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
+}
+
+func (c *Config) read(q *params.Query) {
+	q.List("tables", (*[]string)(&c.Tables))
+	q.String("selector", &c.Selector)
+	q.Map("where", &c.Where)
+	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
+	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
+	params.Choice(q, "absent_fields", &c.AbsentFields, AbsentNull, AbsentKeep)
+	q.Bool("include_rev", &c.IncludeRev)
+	q.Int("sample_size", &c.SampleSize)
+	q.Int("snapshot_readers", &c.SnapshotReaders)
+	q.Int("chunk_rows", &c.ChunkRows)
+	q.Int("page_rows", &c.PageRows)
+	q.Int("batch_rows", &c.BatchRows)
+	q.Duration("poll_timeout", &c.PollTimeout)
+	q.Duration("discover_every", &c.DiscoverEvery)
+	q.Duration("heartbeat", &c.Heartbeat)
+}
+
+func (c *Config) merge(p Config) {
+	if len(c.Tables) == 0 {
+		c.Tables = p.Tables
+	}
+	if len(c.Where) == 0 {
+		c.Where = p.Where
+	}
+	c.Selector = cmp.Or(c.Selector, p.Selector)
+	c.Snapshot = cmp.Or(c.Snapshot, p.Snapshot, sources.SnapshotInitial)
+	c.OnLostHistory = cmp.Or(c.OnLostHistory, p.OnLostHistory, sources.Reload)
+	c.AbsentFields = cmp.Or(c.AbsentFields, p.AbsentFields, AbsentNull)
+	c.IncludeRev = c.IncludeRev || p.IncludeRev
+	c.SampleSize = cmp.Or(c.SampleSize, p.SampleSize, 1000)
+	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, p.SnapshotReaders, 8)
+	c.ChunkRows = cmp.Or(c.ChunkRows, p.ChunkRows, 1000)
+	c.PageRows = cmp.Or(c.PageRows, p.PageRows, 10_000)
+	c.BatchRows = cmp.Or(c.BatchRows, p.BatchRows, 5000)
+	c.PollTimeout = cmp.Or(c.PollTimeout, p.PollTimeout, time.Second)
+	c.DiscoverEvery = cmp.Or(c.DiscoverEvery, p.DiscoverEvery, 10*time.Second)
+	c.Heartbeat = cmp.Or(c.Heartbeat, p.Heartbeat)
+}
+
+func (c *Config) check(e *couch.Endpoint) error {
+	const mostRows, mostReaders = 1_000_000, 256
+	switch {
+	case !slices.Contains(snapshotModes(), c.Snapshot):
+		return fmt.Errorf("snapshot is %q; it must be one of %q", c.Snapshot, snapshotModes())
+	case c.OnLostHistory != sources.Reload && c.OnLostHistory != sources.Fail:
+		return fmt.Errorf("on_lost_history is %q; it must be reload or fail", c.OnLostHistory)
+	case c.AbsentFields != AbsentNull && c.AbsentFields != AbsentKeep:
+		return fmt.Errorf("absent_fields is %q; it must be null or keep", c.AbsentFields)
+	case min(c.SampleSize, c.ChunkRows, c.PageRows, c.BatchRows) < 1, max(c.SampleSize, c.ChunkRows, c.PageRows, c.BatchRows) > mostRows:
+		return fmt.Errorf("sample_size, chunk_rows, page_rows and batch_rows must be from 1 to %d", mostRows)
+	case c.SnapshotReaders < 1 || c.SnapshotReaders > mostReaders:
+		return fmt.Errorf("snapshot_readers must be from 1 to %d", mostReaders)
+	case min(c.PollTimeout, c.DiscoverEvery, c.Heartbeat) < 0:
+		return errors.New("poll_timeout, discover_every and heartbeat cannot be negative")
+	case c.PollTimeout >= e.RequestTimeout:
+		return fmt.Errorf("poll_timeout (%v) must be shorter than request_timeout (%v)", c.PollTimeout, e.RequestTimeout)
+	case c.Selector != "":
+		return checkSelector(c.Selector)
+	}
+	return nil
+}
+
+func (c Config) checkTables(database string) error {
+	if database != "" {
+		if !c.Tables.Match(database) {
+			return fmt.Errorf("the URL names the database %q, which tables %q leaves out; take the name off the URL to choose among all", database, c.Tables)
+		}
+		c.Tables = sources.Tables{database}
+	}
+	for _, name := range c.named() {
+		if err := couch.CheckName(name); err != nil {
+			return err
+		}
+	}
+	return c.checkWhere(c.Where)
+}
+
+func (c *Config) checkWhere(where map[string]string) error {
+	for name, selector := range where {
+		if !isPattern(name) && !c.Tables.Match(name) {
+			return fmt.Errorf("where.%s names a database that is not captured", name)
+		}
+		if err := checkSelector(selector); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkSelector(selector string) error {
+	if !json.Valid([]byte(selector)) || !strings.HasPrefix(strings.TrimSpace(selector), "{") {
+		return fmt.Errorf(`the selector %.80q is not a JSON object such as {"type":"order"}`, selector)
+	}
+	return nil
+}
+
+func isPattern(name string) bool { return strings.Contains(name, "*") }
+
+// named returns the databases that Tables names outright, which must exist.
+func (c *Config) named() []string { return slices.DeleteFunc(slices.Clone(c.Tables), isPattern) }
+
+// discovers reports whether the server must be asked for its databases.
+func (c *Config) discovers() bool {
+	return len(c.Tables) == 0 || slices.ContainsFunc(c.Tables, isPattern)
+}
+
+// selector returns what db's documents must match, or "".
+func (c *Config) selector(db string) string {
+	return cmp.Or(selectorIn(c.Where, db), allOf(c.Selector))
+}
+
+// selectorIn joins the selectors whose pattern matches db.
+func selectorIn(where map[string]string, db string) (selector string) {
+	for _, pattern := range slices.Sorted(maps.Keys(where)) {
+		if (sources.Tables{pattern}).Match(db) {
+			selector = allOf(selector, where[pattern])
+		}
+	}
+	return selector
+}
+
+// allOf joins valid or empty selectors. The result has no needless space, so
+// that reformatting a selector does not count as changing it.
+func allOf(selectors ...string) string {
+	selectors = slices.DeleteFunc(selectors, func(s string) bool { return s == "" })
+	text := strings.Join(selectors, ",")
+	if len(selectors) > 1 {
+		text = `{"$and":[` + text + `]}`
+	}
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, []byte(text)) // fails only for no selector at all
+	return compact.String()
+}

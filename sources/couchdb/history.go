@@ -1,0 +1,210 @@
+package couchdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/sources"
+)
+
+// The server takes almost any position without complaint. One from before a
+// database was recreated rewinds the feed, so the old documents get no
+// deletes; one from before a restore skips changes. This file notices both.
+
+// A loss is the reason why a checkpoint is of no more use.
+type loss string
+
+func (l loss) Error() string { return string(l) }
+
+// isLoss reports whether err says that history is lost.
+func isLoss(err error) bool {
+	_, lost := errors.AsType[loss](err)
+	return lost || errors.Is(err, couch.ErrSeqRefused)
+}
+
+// fits returns a loss unless info, which was asked for after c was reached,
+// describes the database that c is from.
+func (c *checkpoint) fits(info couch.Info) error {
+	// Before 3.3 the time is always 0, so an upgrade changes it.
+	if c.Created != info.Created && c.Created != "" && c.Created != "0" && info.Created != "0" {
+		return loss("it was deleted and created again")
+	}
+	positions := []couch.Seq{c.Seq}
+	for _, s := range c.Snapshots {
+		positions = append(positions, s.Listed)
+	}
+	for _, position := range positions {
+		if position == info.UpdateSeq || position == "" {
+			continue
+		}
+		now := info.UpdateSeq.Shards()
+		for replica, was := range position.Shards() {
+			switch is := now[replica]; {
+			case was.UUID == "" || is.UUID == "":
+				// Another replica has answered, or the shard was split.
+			case was.UUID == is.UUID && is.Seq < was.Seq:
+				return loss("it has gone back in time, as after a restore")
+			case was.UUID != is.UUID && info.Cluster.N == 1:
+				// With more copies, a node may have rebuilt its own from them.
+				return loss("its files were replaced")
+			}
+		}
+	}
+	return nil
+}
+
+// verify is fits, and also asks for the witnesses. They show a restore even
+// after new writes have overtaken the position.
+func (c *checkpoint) verify(ctx context.Context, client *couch.Client, db string) error {
+	var unknown []couch.Ref
+	if len(c.Witnesses) > 0 {
+		err := client.BulkGet(ctx, db, c.Witnesses, func(id string, leaves []couch.Doc) error {
+			if len(leaves) == 0 {
+				unknown = append(unknown, couch.Ref{ID: id})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	info, err := client.Info(ctx, db)
+	if err != nil {
+		return err
+	}
+	if err := c.fits(info); err != nil || len(unknown) == 0 || info.PurgeSeq.Count() > c.Purges {
+		return err
+	}
+	// A database also forgets a revision that has very many successors.
+	remembered, err := client.RevsLimit(ctx, db)
+	if err != nil {
+		return err
+	}
+	return client.BulkGet(ctx, db, unknown, func(id string, leaves []couch.Doc) error {
+		for _, w := range c.Witnesses {
+			outgrown := func(leaf couch.Doc) bool { return couch.Generation(leaf.Rev)-couch.Generation(w.Rev) >= remembered }
+			if w.ID == id && !slices.ContainsFunc(leaves, outgrown) {
+				return loss("it lacks a revision that it once sent, as after a restore")
+			}
+		}
+		return nil
+	})
+}
+
+// An origin is the server that the checkpoints come from.
+type origin struct {
+	Address string `json:"address"`
+	UUID    string `json:"uuid"`
+}
+
+// bind refuses a state that belongs to another database or another server.
+func (c *capture) bind(ctx context.Context) error {
+	server, err := c.client.Server(ctx)
+	if err != nil {
+		return err
+	}
+	identity := "a CouchDB server's databases"
+	if db := c.endpoint.Database; db != "" {
+		// A mistyped name must not claim the directory.
+		if _, bound := c.log.State()[serverKey]; !bound {
+			if _, err := c.client.Info(ctx, db); err != nil {
+				return inDatabase(db, err)
+			}
+		}
+		identity = fmt.Sprintf("the CouchDB database %q", db)
+	}
+	if err := sources.Bind(ctx, c.log, identity); err != nil {
+		return err
+	}
+	var was origin
+	is := origin{c.endpoint.Server(), server.UUID}
+	bound, err := load(c.log.State(), serverKey, &was)
+	if err != nil || was.Address == is.Address {
+		return err
+	}
+	// Neither sign is enough alone: a server may move, and a cluster's nodes
+	// may each have a UUID of their own.
+	if bound && (was.UUID != is.UUID || is.UUID == "") {
+		if same, err := c.recognize(ctx); err != nil {
+			return err
+		} else if !same {
+			return sources.Permanent(fmt.Errorf("%w: source %q was %s/%s and is now %s/%[5]s, whose history is not the same; use another directory or another source name",
+				sources.ErrOtherDatabase, c.log.Name(), was.Address, is.Address, c.endpoint.Database))
+		}
+	}
+	_, err = c.log.Commit(ctx, sources.Batch{Put: sources.State{serverKey: encode(is)}})
+	return err
+}
+
+// recognize reports whether the server has the history of any database that
+// was captured, or there is none to have.
+func (c *capture) recognize(ctx context.Context) (bool, error) {
+	state, strange := c.log.State(), false
+	for _, db := range known(state) {
+		var saved checkpoint
+		if _, err := load(state, checkpointKey+db, &saved); err != nil {
+			return false, err
+		}
+		if saved.Created == "" {
+			continue
+		}
+		err := saved.verify(ctx, c.client, db)
+		if !isLoss(err) && couch.Status(err) != http.StatusNotFound {
+			return err == nil, inDatabase(db, err)
+		}
+		strange = true
+	}
+	return !strange, nil
+}
+
+// known returns the databases that have a checkpoint, in order.
+func known(state sources.State) (names []string) {
+	for key := range state {
+		if db, ok := strings.CutPrefix(key, checkpointKey); ok {
+			names = append(names, db)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// inspect holds the database against the checkpoint, and reports a purge.
+func (f *feed) inspect(ctx context.Context) error {
+	info, err := f.client.Info(ctx, f.db)
+	if err != nil {
+		return err
+	}
+	if err := f.at.fits(info); err != nil {
+		return err
+	}
+	f.info = info
+	purges := info.PurgeSeq.Count()
+	if f.at.Created != "" && purges <= f.at.Purges {
+		return nil
+	}
+	if f.at.Created != "" {
+		text := fmt.Sprintf("documents were purged from database %q; the feed does not name them, so targets keep them until you ask for a snapshot", f.db)
+		if err := f.warn(ctx, text); err != nil {
+			return err
+		}
+	}
+	f.at.Created, f.at.Purges, f.at.Witnesses = info.Created, purges, nil
+	if f.at.Seq == "" {
+		f.at.Seq = info.UpdateSeq
+	}
+	return f.save(nil)
+}
+
+// recover applies the policy to a loss.
+func (f *feed) recover(ctx context.Context, cause error) error {
+	if err := f.config.OnLostHistory.Lost(ctx, f.log, fmt.Sprintf("%s/%s: %v", f.endpoint.Server(), f.db, cause)); err != nil {
+		return err
+	}
+	f.at = reloading(f.at.Selector)
+	return f.save(nil)
+}

@@ -1,0 +1,82 @@
+package couchdb
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/walrill/walrill/sources"
+)
+
+// Accept says why the source cannot do r, or returns nil. A condition in
+// r.Where is a Mango selector.
+func (s *Source) Accept(r sources.Request) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	switch r.Action {
+	case "", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	default:
+		return fmt.Errorf("couchdb: %q is not start, stop, pause or resume", r.Action)
+	}
+	for _, db := range r.Tables {
+		if !isPattern(db) && !s.config.Tables.Match(db) {
+			return fmt.Errorf("couchdb: database %q is not captured; the source has %q", db, s.config.Tables)
+		}
+	}
+	if err := s.config.checkWhere(r.Where); err != nil {
+		return fmt.Errorf("couchdb: %w", err)
+	}
+	return nil
+}
+
+// take records r in the checkpoints of the databases that it means. No feed
+// is running.
+func (c *capture) take(ctx context.Context, r sources.Request, names []string) error {
+	state := c.log.State()
+	batch := sources.Batch{Put: sources.State{}, Handled: r.ID}
+	// The databases found since names was listed count too.
+	for _, db := range known(state) {
+		_, listed := slices.BinarySearch(names, db)
+		if !r.Tables.Match(db) || !listed && !(c.config.discovers() && c.config.Tables.Match(db)) {
+			continue
+		}
+		var saved checkpoint
+		if _, err := load(state, checkpointKey+db, &saved); err != nil {
+			return err
+		}
+		if !saved.obey(r, selectorIn(r.Where, db)) {
+			c.log.Logger().Warn("a snapshot of a whole table cannot be stopped or paused: targets would lack documents", "database", db)
+		}
+		batch.Put[checkpointKey+db] = encode(saved)
+	}
+	if len(batch.Put) == 0 {
+		if err := c.warn(ctx, fmt.Sprintf("a snapshot request for %q matches no database", r.Tables)); err != nil {
+			return err
+		}
+	}
+	_, err := c.log.Commit(ctx, batch)
+	return err
+}
+
+// obey changes c as r asks, and reports whether it could do all of that.
+func (c *checkpoint) obey(r sources.Request, selector string) bool {
+	whole := len(c.Snapshots) > 0 && c.Snapshots[0].Whole
+	switch r.Action {
+	case sources.StopSnapshot:
+		c.Snapshots = slices.DeleteFunc(c.Snapshots, func(s snapshot) bool { return !s.Whole })
+		return !whole
+	case sources.PauseSnapshot, sources.ResumeSnapshot:
+		pause := r.Action == sources.PauseSnapshot
+		for i := range c.Snapshots {
+			c.Snapshots[i].Paused = pause && !c.Snapshots[i].Whole
+		}
+		return !whole || !pause
+	}
+	if r.Incremental || selector != "" {
+		c.Snapshots = append(c.Snapshots, snapshot{Incremental: r.Incremental, Selector: selector})
+	} else {
+		*c = reloading(c.Selector)
+	}
+	return true
+}

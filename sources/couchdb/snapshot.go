@@ -1,0 +1,132 @@
+package couchdb
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/sources"
+)
+
+// snapshot works on the current snapshot: to its end, or for one page if it
+// is incremental.
+//
+// Its rows need not be of one moment, nor in order. The checkpoint's Seq was
+// taken before them and stands still meanwhile, so each document that changes
+// is sent again after them.
+func (f *feed) snapshot(ctx context.Context) error {
+	if err := f.turn.acquire(ctx); err != nil {
+		return err
+	}
+	defer f.turn.release()
+	s := f.at.active()
+	if s.Listed == "" {
+		if err := f.begin(ctx, s); err != nil {
+			return err
+		}
+	}
+	designs, err := countDesigns(ctx, f.client, f.db)
+	if err != nil {
+		return err
+	}
+	rows, total := s.Rows, f.info.Docs-designs
+	f.showSnapshot(rows, total)
+
+	r := &reader{client: f.client, config: &f.config, schema: f.schema, info: f.info, selector: allOf(f.at.Selector, s.Selector)}
+	r.emit = func(changes []event.Change, final bool) error {
+		f.board.flag(f.db, changes, rows == 0, final)
+		for i := range changes {
+			if changes[i].Place.Offset = f.at.Seq.Count(); s.Incremental {
+				changes[i].Snapshot |= event.SnapshotIncremental
+			}
+		}
+		if err := f.commit(sources.Batch{Changes: changes}); err != nil {
+			return err
+		}
+		rows += int64(len(changes))
+		f.showSnapshot(rows, total)
+		return nil
+	}
+	r.passed = func(l *listing) error {
+		s.Listed, s.Rows = l.Next, s.Rows+l.docs
+		if s.Whole {
+			for _, w := range l.witnesses {
+				f.at.Witnesses.add(couch.Row{ID: w.ID, Rev: w.Rev})
+			}
+		}
+		if l.Last {
+			f.log.Logger().Info("snapshot done", "database", f.db, "rows", s.Rows)
+			return f.finish()
+		}
+		return f.save(nil)
+	}
+	err = r.read(ctx, s.Listed, s.Incremental)
+	if s.Selector != "" && couch.Status(err) == http.StatusBadRequest && !isLoss(err) {
+		// A request is kept until it is done, so a bad one would stop the source for good.
+		if err := f.warn(ctx, fmt.Sprintf("the snapshot of database %q was dropped, because the server refuses its selector: %v", f.db, err)); err != nil {
+			return err
+		}
+		return f.finish()
+	}
+	return err
+}
+
+// begin commits the start of s.
+func (f *feed) begin(ctx context.Context, s *snapshot) error {
+	if s.Whole {
+		// The wait for a turn may have been long.
+		if err := f.inspect(ctx); err != nil {
+			return err
+		}
+		f.at.Seq = f.info.UpdateSeq
+	}
+	// A mistyped selector must fail before the table is emptied.
+	if err := trySelector(ctx, f.client, f.db, f.at.Selector, f.info); err != nil {
+		return err
+	}
+	if err := f.infer(ctx); err != nil {
+		return err
+	}
+	s.Listed = couch.Beginning
+	if s.Truncate {
+		return f.save([]event.Change{{Op: event.Truncate, Table: f.db, Schema: f.schema}})
+	}
+	return f.save(nil)
+}
+
+// finish commits the end of the current snapshot.
+func (f *feed) finish() error {
+	f.at.Snapshots = f.at.Snapshots[1:]
+	if err := f.save(nil); err != nil {
+		return err
+	}
+	f.board.update(f.db, func(s *standing) { s.copying, s.total = f.at.active() != nil, s.done })
+	return nil
+}
+
+func (f *feed) showSnapshot(done, total int64) {
+	f.board.update(f.db, func(s *standing) { s.copying, s.done, s.total, s.seq = true, done, total, f.at.Seq })
+}
+
+// countDesigns counts the design documents, which doc_count includes.
+func countDesigns(ctx context.Context, client *couch.Client, db string) (n int64, err error) {
+	err = client.AllDocs(ctx, db, couch.Range{From: "_design/", To: "_design0"}, func(string, []byte) error {
+		n++
+		return nil
+	})
+	return n, err
+}
+
+// trySelector asks the server whether it understands a selector.
+func trySelector(ctx context.Context, client *couch.Client, db, selector string, info couch.Info) error {
+	if selector == "" {
+		return nil
+	}
+	_, err := client.Changes(ctx, db, couch.Query{Since: info.UpdateSeq, Limit: 1, Selector: selector}, func(couch.Row) error { return nil })
+	if err != nil {
+		return fmt.Errorf("trying the selector: %w", err)
+	}
+	return nil
+}
