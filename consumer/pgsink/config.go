@@ -1,0 +1,145 @@
+package pgsink
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+)
+
+// Config describes a target. Each field but URL, Name and Logger is also a
+// parameter of the URL, in snake_case; a field that is set wins.
+type Config struct {
+	// URL is postgres://user:password@host:5432/database.
+	URL string
+	// Name is the consumer's name, under which its cursor is stored.
+	Name string
+
+	// Schema receives every table. By default a table keeps the schema that
+	// its name has, and one without goes to public.
+	Schema string
+	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
+	// entry is written rename.TABLE=NAME.
+	Rename map[string]string
+	// StateSchema holds the cursors and says whose each table is: walrill by default.
+	StateSchema string
+
+	// Documents says how rows without a fixed schema are stored. The default is
+	// AsJSONB for a source's documents and AsColumns for a host's rows.
+	Documents Documents
+	// OnUnfit says what becomes of a value that PostgreSQL cannot store.
+	OnUnfit OnUnfit
+	// FireTriggers runs the target's triggers and checks its foreign keys. By
+	// default they are off if the user may set session_replication_role.
+	FireTriggers bool
+
+	// ConnectTimeout bounds an attempt to connect: 10 seconds by default.
+	ConnectTimeout time.Duration
+	// RequestTimeout bounds the writing of one batch of about a megabyte, a
+	// commit, or the wait for a lock: 5 minutes by default.
+	RequestTimeout time.Duration
+	// Logger gets changes to tables and warnings: slog.Default() by default.
+	Logger *slog.Logger
+}
+
+// Documents is a way to store rows that have no fixed schema.
+type Documents string
+
+// The ways to store documents.
+const (
+	AsJSONB   Documents = "jsonb"   // the key's columns, and the whole in a column "doc"
+	AsColumns Documents = "columns" // a column for each top-level field, its type inferred
+)
+
+// OnUnfit is what to do with a NUL character, with text that is not UTF-8, and
+// with a date such as MySQL's 0000-00-00.
+type OnUnfit string
+
+// The policies.
+const (
+	FailUnfit    OnUnfit = "fail"    // stop with a permanent error; the default
+	ReplaceUnfit OnUnfit = "replace" // store U+FFFD for the character, NULL for the date
+)
+
+// Validate reports every mistake in c that shows without connecting.
+func (c Config) Validate() error {
+	_, err := c.resolve()
+	return err
+}
+
+// settings is a Config with its URL read and its defaults filled in.
+type settings struct {
+	Config
+	server *pgx.ConnConfig
+	tls    tlsconfig.Files
+}
+
+func (c Config) resolve() (*settings, error) {
+	u, err := params.ParseURL(c.URL, "postgres", "postgresql")
+	if err != nil {
+		return nil, err
+	}
+	s := &settings{}
+	q := params.NewQuery(u)
+	q.String("schema", &s.Schema)
+	q.Map("rename", &s.Rename)
+	q.String("state_schema", &s.StateSchema)
+	params.Choice(q, "documents", &s.Documents, AsJSONB, AsColumns)
+	params.Choice(q, "on_unfit", &s.OnUnfit, FailUnfit, ReplaceUnfit)
+	q.Bool("fire_triggers", &s.FireTriggers)
+	q.Duration("connect_timeout", &s.ConnectTimeout)
+	q.Duration("request_timeout", &s.RequestTimeout)
+	s.tls.Read(q)
+	u.RawQuery = q.Pass("sslmode", "host", "port").Encode()
+	if err := q.Err(); err != nil {
+		return nil, err
+	}
+	if s.server, err = pgx.ParseConfig(u.String()); err != nil {
+		return nil, err
+	}
+
+	if len(c.Rename) > 0 {
+		s.Rename = maps.Clone(c.Rename)
+	}
+	s.URL, s.Name = c.URL, c.Name
+	s.Schema = cmp.Or(c.Schema, s.Schema)
+	s.StateSchema = cmp.Or(c.StateSchema, s.StateSchema, "walrill")
+	s.Documents = cmp.Or(c.Documents, s.Documents)
+	s.OnUnfit = cmp.Or(c.OnUnfit, s.OnUnfit, FailUnfit)
+	s.FireTriggers = c.FireTriggers || s.FireTriggers
+	s.ConnectTimeout = cmp.Or(c.ConnectTimeout, s.ConnectTimeout, 10*time.Second)
+	s.RequestTimeout = cmp.Or(c.RequestTimeout, s.RequestTimeout, 5*time.Minute)
+	s.Logger = cmp.Or(c.Logger, slog.Default())
+	return s, s.validate()
+}
+
+func (s *settings) validate() error {
+	var errs []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf(format, args...))
+		}
+	}
+	check(s.Name != "" && utf8.ValidString(s.Name) && !strings.Contains(s.Name, "\x00"),
+		"the Name is %q; set it to the consumer's name, under which the cursor is stored", s.Name)
+	check(s.Schema == "" || validName(s.Schema), "schema %q is not a name of 1 to %d bytes", s.Schema, maxName)
+	check(validName(s.StateSchema), "state_schema %q is not a name of 1 to %d bytes", s.StateSchema, maxName)
+	for from, to := range s.Rename {
+		r := splitName(to, nil)
+		check(validName(r.name) && (r.name == to || validName(r.schema)),
+			"rename.%s is %q; write NAME or SCHEMA.NAME, each of 1 to %d bytes", from, to, maxName)
+	}
+	check(s.Documents == "" || s.Documents == AsJSONB || s.Documents == AsColumns, "documents is %q, not jsonb or columns", s.Documents)
+	check(s.OnUnfit == FailUnfit || s.OnUnfit == ReplaceUnfit, "on_unfit is %q, not fail or replace", s.OnUnfit)
+	check(s.ConnectTimeout > 0 && s.RequestTimeout > 0, "a timeout is negative")
+	return errors.Join(errs...)
+}

@@ -1,0 +1,99 @@
+package pgsink
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/walrill/walrill/event"
+)
+
+// maxName is the longest identifier. The server would cut a longer one in
+// silence, and so might give two things one name.
+const maxName = 63
+
+// An origin is a table as events name it.
+type origin struct{ source, table string }
+
+func (o origin) String() string {
+	if o.source == "" {
+		return fmt.Sprintf("the host's table %q", o.table)
+	}
+	return fmt.Sprintf("table %q of source %q", o.table, o.source)
+}
+
+// A relation is a table in the target.
+type relation struct{ schema, name string }
+
+func (r relation) String() string { return r.schema + "." + r.name }
+func (r relation) sql() string    { return quote(r.schema) + "." + quote(r.name) }
+
+func quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+func validName(name string) bool {
+	return name != "" && len(name) <= maxName && utf8.ValidString(name) && !strings.Contains(name, "\x00")
+}
+
+func (s *settings) defaultSchema() string { return cmp.Or(s.Schema, "public") }
+
+// target returns where the rows of o go.
+func (s *settings) target(o origin, schema *event.Schema) (relation, error) {
+	r := splitName(o.table, schema)
+	if s.Schema != "" || r.schema == "" {
+		r.schema = s.defaultSchema()
+	}
+	to, renamed := s.Rename[o.source+":"+o.table]
+	if !renamed {
+		to, renamed = s.Rename[o.table]
+	}
+	if renamed {
+		named := splitName(to, nil)
+		r.name = named.name
+		if named.schema != "" {
+			r.schema = named.schema
+		}
+	}
+	switch {
+	case !validName(r.schema) || !validName(r.name):
+		return r, refuse("%q is no name for PostgreSQL, which takes 1 to %d bytes of text; give another with the parameter rename.%s", r, maxName, o.table)
+	case strings.HasPrefix(r.schema, "pg_") || r.schema == "information_schema",
+		r.schema == s.StateSchema && (r.name == cursorsTable || r.name == ownersTable):
+		return r, refuse("%q is reserved; leave the table out, or give it another name with the parameter rename.%s", r, o.table)
+	}
+	return r, nil
+}
+
+// splitName asks the schema, because either part may hold a dot itself.
+func splitName(table string, schema *event.Schema) relation {
+	if schema != nil && schema.Name != "" {
+		if table == schema.Name {
+			return relation{"", table}
+		}
+		if prefix, ok := strings.CutSuffix(table, "."+schema.Name); ok {
+			return relation{prefix, schema.Name}
+		}
+	}
+	if prefix, name, ok := strings.Cut(table, "."); ok {
+		return relation{prefix, name}
+	}
+	return relation{"", table}
+}
+
+// columnName returns field, unless PostgreSQL cannot take that as a column's
+// name. It then returns as much of it as fits, and a hash of the whole.
+func columnName(field string) string {
+	switch field {
+	case "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid":
+	default:
+		if validName(field) {
+			return field
+		}
+	}
+	h := fnv.New32a()
+	h.Write([]byte(field))
+	suffix := fmt.Sprintf("_%08x", h.Sum32())
+	stem := strings.ReplaceAll(field, "\x00", "")
+	return strings.ToValidUTF8(stem[:min(len(stem), maxName-len(suffix))], "") + suffix
+}

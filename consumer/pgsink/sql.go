@@ -1,0 +1,119 @@
+package pgsink
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Every statement here takes its rows as one array of text for each column,
+// so its text does not grow with them and never holds a value.
+
+// list writes format for each of the columns: %[1]s is its quoted name, %[2]d
+// its number among them, %[3]s its base type and %[4]s its declared type.
+func (l *layout) list(columns []int, separator, format string) string {
+	parts := make([]string, len(columns))
+	for n, i := range columns {
+		c := &l.columns[i]
+		parts[n] = fmt.Sprintf(format, quote(c.name), n+1, c.base, c.sql)
+	}
+	return strings.Join(parts, separator)
+}
+
+func (l *layout) names(columns []int) string { return l.list(columns, ", ", "%[1]s") }
+
+// values is a query for the rows in the parameters.
+func (l *layout) values(columns []int) string {
+	return "SELECT " + l.list(columns, ", ", "unnest($%[2]d)::%[3]s AS %[1]s")
+}
+
+func (l *layout) sameKey() string { return l.list(l.key, " AND ", "t.%[1]s = v.%[1]s") }
+
+func (l *layout) withoutKey(columns []int) []int {
+	return slices.DeleteFunc(slices.Clone(columns), func(i int) bool { return slices.Contains(l.key, i) })
+}
+
+func (l *layout) insertInto(columns []int) string {
+	return "INSERT INTO " + l.sql() + " (" + l.names(columns) + ") OVERRIDING SYSTEM VALUE "
+}
+
+func (l *layout) copySQL() string { return "COPY " + l.sql() + " (" + l.names(l.all) + ") FROM STDIN" }
+
+func (l *layout) putSQL() string {
+	sql := l.insertInto(l.all) + l.values(l.all)
+	if len(l.key) == 0 {
+		return sql
+	}
+	action := "NOTHING"
+	if rest := l.withoutKey(l.all); len(rest) > 0 {
+		action = "UPDATE SET " + l.list(rest, ", ", "%[1]s = excluded.%[1]s")
+	}
+	return sql + " ON CONFLICT (" + l.names(l.key) + ") DO " + action
+}
+
+// patchSQL is no upsert, which would test NOT NULL on the columns left out.
+func (l *layout) patchSQL(columns []int) string {
+	sql := "WITH v AS (" + l.values(columns) + ")"
+	if rest := l.withoutKey(columns); len(rest) > 0 {
+		sql += ", u AS (UPDATE " + l.only + " t SET " + l.list(rest, ", ", "%[1]s = v.%[1]s") + " FROM v WHERE " + l.sameKey() + ")"
+	}
+	return sql + " " + l.insertInto(columns) + "SELECT * FROM v WHERE NOT EXISTS (SELECT FROM " + l.only + " t WHERE " + l.sameKey() + ")"
+}
+
+func (l *layout) deleteSQL() string {
+	return "DELETE FROM " + l.only + " t USING (" + l.values(l.key) + ") v WHERE " + l.sameKey()
+}
+
+// moveSQL takes the old key and the new as two rows. The first statement
+// clears the way, as a snapshot may have put a row there already.
+func (l *layout) moveSQL() (clear, move string) {
+	from, to := l.list(l.key, ", ", "($%[2]d)[1]::%[3]s"), l.list(l.key, ", ", "($%[2]d)[2]::%[3]s")
+	key := "(" + l.names(l.key) + ")"
+	clear = "DELETE FROM " + l.only + " WHERE " + key + " = (" + to + ") AND " + key + " <> (" + from + ")" +
+		" AND EXISTS (SELECT FROM " + l.only + " WHERE " + key + " = (" + from + "))"
+	return clear, "UPDATE " + l.only + " SET " + key + " = ROW(" + to + ") WHERE " + key + " = (" + from + ")"
+}
+
+// removeSQL deletes one row of a keyless table for each row given. Rows are
+// compared as text: that works for types with no equality, matches NULLs, and
+// tells 1.0 from 1.00. A column in narrow spares most rows that conversion, and
+// lets an index help.
+func (l *layout) removeSQL(columns, narrow []int) string {
+	filter := ""
+	if len(narrow) > 0 {
+		filter = " WHERE " + l.list(narrow, " AND ", "t.%[1]s IN (SELECT %[1]s FROM v)")
+	}
+	return "WITH v AS (" + l.values(columns) + ")," +
+		" wanted AS (SELECT ROW(" + l.list(columns, ", ", "v.%[1]s::%[4]s") + `)::text COLLATE "C" AS image, count(*) AS n FROM v GROUP BY 1),` +
+		" held AS MATERIALIZED (SELECT t.tableoid AS part, t.ctid AS place, ROW(" + l.list(columns, ", ", "t.%[1]s") + `)::text COLLATE "C" AS image FROM ` + l.only + " t" + filter + ")," +
+		" hit AS (SELECT part, place, n, row_number() OVER (PARTITION BY image) AS i FROM held JOIN wanted USING (image))" +
+		" DELETE FROM " + l.only + " t USING hit WHERE hit.i <= hit.n AND t.tableoid = hit.part AND t.ctid = hit.place"
+}
+
+// arrays turns lines into parameters: for each of the cells at the given
+// indexes, a text[] in the binary format.
+func arrays(lines []line, indexes []int) [][]byte {
+	params := make([][]byte, len(indexes))
+	for n := range params {
+		// Dimensions, a flag that the server ignores, type, length, lower bound.
+		for _, word := range [...]uint32{1, 0, pgtype.TextOID, uint32(len(lines)), 1} {
+			params[n] = binary.BigEndian.AppendUint32(params[n], word)
+		}
+	}
+	var cells [][]byte
+	for _, ln := range lines {
+		cells = ln.cells(cells[:0])
+		for n, i := range indexes {
+			p := append(params[n], 0xff, 0xff, 0xff, 0xff) // the length of NULL
+			if start := len(p); string(cells[i]) != nullCell {
+				p = appendUnescaped(p, cells[i])
+				binary.BigEndian.PutUint32(p[start-4:], uint32(len(p)-start))
+			}
+			params[n] = p
+		}
+	}
+	return params
+}
