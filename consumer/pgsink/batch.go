@@ -72,7 +72,7 @@ func (b *batch) add(l *layout, enc *encoder, c *event.Change) error {
 		return ofRow(c, err)
 	}
 	kind := changing
-	if (c.Op == event.Insert || c.Op == event.Read) && !o.partial {
+	if (c.Op == event.Insert && !l.merging || c.Op == event.Read) && !o.partial {
 		kind = inserting
 	}
 	if c.Op == event.Update && len(l.key) > 0 && o.old != nil {

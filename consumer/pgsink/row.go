@@ -188,7 +188,7 @@ func (enc *encoder) readRow(l *layout, c *event.Change) (partial bool, err error
 		}
 	}
 	sparse := c.Schema != nil && c.Schema.Sparse
-	if !sparse && len(c.Unchanged) == 0 {
+	if !sparse && len(c.Unchanged) == 0 || l.merging {
 		return false, nil
 	}
 	if l.document {

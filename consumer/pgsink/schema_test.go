@@ -131,6 +131,14 @@ func TestDocuments(t *testing.T) {
 	r = rigOn(t, r.DB, "columns", "documents=columns&schema=flat")
 	r.apply(changes...)
 	r.Expect(`TABLE flat."my.db"`, `a|1.50|∅|{"x": null}`)
+
+	sparse := docs.schema.Clone()
+	sparse.Sparse = true
+	for i := range changes {
+		changes[i].Schema = sparse
+	}
+	rigOn(t, r.DB, "sparse", "schema=sparse").apply(changes...)
+	r.Expect(`TABLE sparse."my.db"`, `a|{"n": 1.50, "_id": "a", "doc": {"x": null}, "gone": true}`)
 }
 
 func TestOtherDatabasesTypes(t *testing.T) {

@@ -37,7 +37,7 @@ func (l *layout) withoutKey(columns []int) []int {
 }
 
 func (l *layout) insertInto(columns []int) string {
-	return "INSERT INTO " + l.sql() + " (" + l.names(columns) + ") OVERRIDING SYSTEM VALUE "
+	return "INSERT INTO " + l.sql() + " AS held (" + l.names(columns) + ") OVERRIDING SYSTEM VALUE "
 }
 
 func (l *layout) copySQL() string { return "COPY " + l.sql() + " (" + l.names(l.all) + ") FROM STDIN" }
@@ -47,9 +47,12 @@ func (l *layout) putSQL() string {
 	if len(l.key) == 0 {
 		return sql
 	}
-	action := "NOTHING"
+	action, assignment := "NOTHING", "%[1]s = excluded.%[1]s"
+	if l.merging {
+		assignment = "%[1]s = held.%[1]s || excluded.%[1]s"
+	}
 	if rest := l.withoutKey(l.all); len(rest) > 0 {
-		action = "UPDATE SET " + l.list(rest, ", ", "%[1]s = excluded.%[1]s")
+		action = "UPDATE SET " + l.list(rest, ", ", assignment)
 	}
 	return sql + " ON CONFLICT (" + l.names(l.key) + ") DO " + action
 }

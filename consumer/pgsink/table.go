@@ -29,6 +29,7 @@ type layout struct {
 	spare   []string // the names of the columns that are the user's
 
 	inferred, document bool
+	merging            bool // a document's fields are laid over those that it had
 	// ordered says that the target can tell a net effect from the changes that
 	// make it up, so each is written by itself and in its turn.
 	ordered bool
@@ -192,6 +193,9 @@ func newLayout(d *description, sh *shape, schema *event.Schema) (*layout, error)
 		relation: d.relation, only: "ONLY " + d.sql(), byField: map[string]int{},
 		inferred: sh.inferred, document: sh.document, guarded: d.guarded,
 		ordered: d.watched || d.constraints > min(len(sh.key), 1),
+	}
+	if sh.document && schema != nil && schema.Sparse {
+		l.merging, l.ordered = true, true
 	}
 	if d.partitioned {
 		l.only = d.sql()
