@@ -94,7 +94,7 @@ func (w *Writer) OnNotice(_ context.Context, n event.Notice) error {
 func (w *Writer) write(lines []byte, err error) error {
 	if err == nil && len(lines) > 0 {
 		if _, err = w.to.Write(lines); err != nil {
-			err = Permanent(fmt.Errorf("write events: %w", err))
+			err = Fatal(fmt.Errorf("write events: %w", err))
 		}
 	}
 	if err != nil {

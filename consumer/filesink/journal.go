@@ -91,7 +91,7 @@ func (j *journal) owned(ctx context.Context, f func() error) error {
 			return err
 		}
 		if owner != j.owner {
-			return consumer.Permanent(errFenced)
+			return consumer.Fatal(errFenced)
 		}
 		return f()
 	})
@@ -117,7 +117,7 @@ func (j *journal) claim() error {
 	}
 	// A crash spoils only the one slot that was being written.
 	if damaged == 2 {
-		return consumer.Permanent(errors.New("its journal is damaged; remove that and set the consumer's position to the file's last line"))
+		return consumer.Fatal(errors.New("its journal is damaged; remove that and set the consumer's position to the file's last line"))
 	}
 	rand.Read(j.owner[:]) //nolint:errcheck // never fails
 	page := make([]byte, linesAt-ownerAt)
@@ -135,7 +135,7 @@ func (j *journal) decode(slot []byte) (r record, ok bool, err error) {
 		return r, false, nil
 	}
 	if v := le.Uint16(slot[8:]); v > version {
-		return r, false, consumer.Permanent(fmt.Errorf("its journal has format %d and this release reads %d; upgrade Walrill", v, version))
+		return r, false, consumer.Fatal(fmt.Errorf("its journal has format %d and this release reads %d; upgrade Walrill", v, version))
 	}
 	if err := json.Unmarshal(slot[headerSize:end], &r); err != nil || r.Pending == nil {
 		return r, err == nil, nil
@@ -157,7 +157,7 @@ func (j *journal) save(cursors []event.Cursor, p *pending) error {
 		return err
 	}
 	if headerSize+len(body) > slotSize {
-		return consumer.Permanent(fmt.Errorf("%w: it is too long", event.ErrBadCursor))
+		return consumer.Fatal(fmt.Errorf("%w: it is too long", event.ErrBadCursor))
 	}
 	le := binary.LittleEndian
 	slot := le.AppendUint16(le.AppendUint16([]byte(magic), version), uint16(len(body)))

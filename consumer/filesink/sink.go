@@ -39,7 +39,7 @@ func New(c Config) *Sink {
 	if c.Format == nil {
 		c.Format = consumer.JSON{}
 	}
-	return &Sink{path: path, invalid: consumer.Permanent(err), format: c.Format, open: openOrCreate}
+	return &Sink{path: path, invalid: consumer.Fatal(err), format: c.Format, open: openOrCreate}
 }
 
 // Resume takes the file over, completes an interrupted append and returns the
@@ -191,7 +191,7 @@ func (s *Sink) fail(err error) error {
 	err = fmt.Errorf("file %s: %w", s.path, errors.Join(err, s.Close()))
 	for _, hopeless := range []error{fs.ErrPermission, syscall.EISDIR, syscall.ENOTDIR, syscall.EROFS, syscall.ENAMETOOLONG, syscall.EINVAL, fs.ErrNotExist} {
 		if errors.Is(err, hopeless) {
-			return consumer.Permanent(err)
+			return consumer.Fatal(err)
 		}
 	}
 	return err
