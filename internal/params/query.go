@@ -197,3 +197,10 @@ func ParseDuration(s string) (time.Duration, error) {
 	}
 	return d * unit, nil
 }
+
+// Rest takes out every parameter that nothing has asked for, for a later reader.
+func (q *Query) Rest() url.Values {
+	rest := q.unread
+	q.unread = url.Values{}
+	return rest
+}
