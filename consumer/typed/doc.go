@@ -1,0 +1,17 @@
+// Package typed calls a function of yours for each change, with the row as
+// your own struct.
+//
+//	c := typed.Consumer(
+//		typed.On("orders", func(ctx context.Context, c typed.Change[Order]) error {
+//			if c.After == nil {
+//				return index.Remove(c.Key.ID)
+//			}
+//			return index.Put(c.After)
+//		}),
+//		typed.On("customers", onCustomer),
+//	)
+//
+// Rows are decoded by encoding/json, so its struct tags apply. A number that
+// lands in an interface is a json.Number, with all its digits. Delivery is at
+// least once: after an error the whole batch comes again.
+package typed

@@ -1,0 +1,57 @@
+package wrap
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/columns"
+	"github.com/walrill/walrill/internal/jsonx"
+	"github.com/walrill/walrill/sources"
+)
+
+// Drop takes out the columns that the patterns select; see [sources.Columns].
+// They stay in the log: [sources.Omit] keeps them off the disk.
+//
+// Selecting a key's column is a permanent error, and so is a row of a selected
+// table that is no JSON object.
+func Drop(c consumer.Consumer, patterns ...string) consumer.Consumer {
+	return editColumns(c, "drop columns", patterns, columns.Rule{})
+}
+
+// Mask is like [Drop], but keeps the columns and makes them text: "***" for
+// every value except NULL.
+func Mask(c consumer.Consumer, patterns ...string) consumer.Consumer {
+	return editColumns(c, "mask columns", patterns, columns.Rule{
+		Replace: func(dst, _ []byte) []byte { return append(dst, `"***"`...) },
+	})
+}
+
+// Hash is like [Mask], but puts the value's HMAC-SHA256 under key, in hex. It
+// hashes a string's text and any other value's JSON. Equal values stay equal,
+// so it may be used on a key. The key must be at least 16 bytes, and secret:
+// whoever has it can try guesses.
+func Hash(c consumer.Consumer, key []byte, patterns ...string) consumer.Consumer {
+	if len(key) < 16 {
+		return refuse("hash columns: the key must have at least 16 bytes; make one with: openssl rand -hex 32")
+	}
+	mac := hmac.New(sha256.New, key)
+	var sum [sha256.Size]byte
+	return editColumns(c, "hash columns", patterns, columns.Rule{Distinct: true, Replace: func(dst, value []byte) []byte {
+		if text, err := jsonx.Unquote(nil, value); err == nil {
+			value = text
+		}
+		mac.Reset()
+		mac.Write(value)
+		return append(hex.AppendEncode(append(dst, '"'), mac.Sum(sum[:0])), '"')
+	}})
+}
+
+func editColumns(c consumer.Consumer, name string, patterns []string, rule columns.Rule) consumer.Consumer {
+	rule.Selector = sources.Columns(slices.Clone(patterns))
+	e := columns.NewEditor(rule)
+	return &editor{next: c, name: name, reset: e.Reset, edit: func(ev *event.Event) error { return e.Edit(&ev.Change) }}
+}

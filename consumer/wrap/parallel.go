@@ -1,0 +1,161 @@
+package wrap
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"runtime/debug"
+	"sync"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+// Parallel shares the events among lanes, which it calls at the same time. The
+// events of one row go to one lane, in order, and so do all of a table that has
+// no key. Every lane gets every notice. One consumer may be several lanes if it
+// is safe for concurrent use.
+//
+// A truncate and an update that changes a key are barriers: all before them is
+// delivered and flushed first, and nothing after them starts until they are.
+//
+// Delivery is at least once, whatever the lanes promise, since no lane's cursor
+// speaks for the others. A transaction is not kept together: each lane sees its
+// share of a batch as one.
+func Parallel(lanes ...consumer.Consumer) consumer.Consumer {
+	if len(lanes) == 0 {
+		return refuse("parallel: it needs at least one lane")
+	}
+	p := &parallel{lanes: make([]lane, len(lanes)), table: crc32.MakeTable(crc32.Castagnoli)}
+	for i, c := range lanes {
+		p.lanes[i].consumer = c
+	}
+	return p
+}
+
+type parallel struct {
+	lanes []lane
+	table *crc32.Table
+	name  []byte
+}
+
+type lane struct {
+	consumer consumer.Consumer
+	queue    []event.Event
+	dirty    bool
+	err      error
+}
+
+func (p *parallel) OnEvents(ctx context.Context, events []event.Event) error {
+	for i := range events {
+		e := &events[i]
+		barrier := e.Op == event.Truncate || changesKey(&e.Change)
+		if barrier {
+			if err := p.Flush(ctx); err != nil {
+				return err
+			}
+		}
+		// The hash has no seed, so a row keeps its lane in the next process.
+		p.name = append(append(p.name[:0], e.Table...), e.Key...)
+		mixed := uint64(crc32.Checksum(p.name, p.table) * 0x9e3779b1)
+		l := &p.lanes[mixed*uint64(len(p.lanes))>>32]
+		l.queue = append(l.queue, *e)
+		if barrier {
+			if err := p.Flush(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return p.each(func(l *lane) bool { return len(l.queue) > 0 }, func(l *lane) error { return l.deliver(ctx) })
+}
+
+func (l *lane) deliver(ctx context.Context) error {
+	queue := l.queue
+	if len(queue) == 0 {
+		return nil
+	}
+	l.queue, l.dirty = queue[:0], true
+	defer clear(queue)
+	queue[len(queue)-1].TxEnd = true
+	return l.consumer.OnEvents(ctx, queue)
+}
+
+func (p *parallel) Flush(ctx context.Context) error {
+	return p.each(func(l *lane) bool { return l.dirty || len(l.queue) > 0 }, func(l *lane) error {
+		if err := l.deliver(ctx); err != nil {
+			return err
+		}
+		l.dirty = false
+		return consumer.Flush(ctx, l.consumer)
+	})
+}
+
+func (p *parallel) OnNotice(ctx context.Context, n event.Notice) error {
+	return p.each(func(*lane) bool { return true }, func(l *lane) error {
+		l.dirty = true
+		return consumer.Notify(ctx, l.consumer, n)
+	})
+}
+
+// Resume lets the lanes connect and drop their unflushed work, and then asks
+// for the engine's cursor.
+func (p *parallel) Resume(ctx context.Context) (event.Cursor, error) {
+	err := p.each(func(*lane) bool { return true }, func(l *lane) error {
+		l.dirty = false
+		if _, err := consumer.Resume(ctx, l.consumer); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+		return nil
+	})
+	if err == nil {
+		err = errors.ErrUnsupported
+	}
+	return "", err
+}
+
+// each runs work on the lanes that are due, all at once, and waits for them.
+func (p *parallel) each(due func(*lane) bool, work func(*lane) error) error {
+	var wg sync.WaitGroup
+	for i := range p.lanes {
+		l := &p.lanes[i]
+		if l.err = nil; !due(l) {
+			continue
+		}
+		wg.Go(func() {
+			// On this goroutine a panic would pass the engine by and end the host.
+			l.err = consumer.Fatal(errors.New("a lane ended its goroutine"))
+			defer func() {
+				if v := recover(); v != nil {
+					l.err = consumer.Fatal(fmt.Errorf("panic in a lane: %v\n%s", v, debug.Stack()))
+				}
+			}()
+			l.err = work(l)
+		})
+	}
+	wg.Wait()
+	var errs []error
+	for i := range p.lanes {
+		if err := p.lanes[i].err; err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// changesKey reports whether Before gives a key column another value than Key.
+func changesKey(c *event.Change) (changed bool) {
+	if c.Op != event.Update || len(c.Before) == 0 {
+		return false
+	}
+	// A host's bytes that are not JSON have no old key to find.
+	_ = jsonx.Fields(c.Key, func(column, value []byte) error {
+		return jsonx.Fields(c.Before, func(name, old []byte) error {
+			changed = changed || bytes.Equal(name, column) && !bytes.Equal(old, value)
+			return nil
+		})
+	})
+	return changed
+}

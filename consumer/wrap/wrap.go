@@ -1,0 +1,56 @@
+package wrap
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+)
+
+// An editor changes each event in place on its way to next.
+type editor struct {
+	next  consumer.Consumer
+	name  string
+	reset func() // before each batch, if not nil
+	edit  func(*event.Event) error
+}
+
+func (w *editor) OnEvents(ctx context.Context, events []event.Event) error {
+	if w.reset != nil {
+		w.reset()
+	}
+	for i := range events {
+		if err := w.edit(&events[i]); err != nil {
+			return consumer.Permanent(fmt.Errorf("%s: the event at %d: %w", w.name, events[i].Position, err))
+		}
+	}
+	return w.next.OnEvents(ctx, events)
+}
+
+func (w *editor) Flush(ctx context.Context) error { return consumer.Flush(ctx, w.next) }
+
+func (w *editor) Resume(ctx context.Context) (event.Cursor, error) {
+	return consumer.Resume(ctx, w.next)
+}
+
+func (w *editor) OnNotice(ctx context.Context, n event.Notice) error {
+	return consumer.Notify(ctx, w.next, n)
+}
+
+// A refusal stands in for a wrapper that was set up wrongly.
+type refusal struct{ err error }
+
+func refuse(format string, args ...any) refusal {
+	return refusal{consumer.Fatal(fmt.Errorf(format, args...))}
+}
+
+func (r refusal) OnEvents(context.Context, []event.Event) error { return r.err }
+func (r refusal) Resume(context.Context) (event.Cursor, error)  { return "", r.err }
+
+// Err returns the mistake that a wrapper of this package was set up with, or
+// nil, for a program that wants to know before it starts delivery.
+func Err(c consumer.Consumer) error {
+	r, _ := c.(refusal)
+	return r.err
+}
