@@ -13,13 +13,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/internal/pgurl"
 )
 
 // Config describes a target. Each field but URL, Name and Logger is also a
 // parameter of the URL, in snake_case; a field that is set wins.
 type Config struct {
-	// URL is postgres://user:password@host:5432/database.
+	// URL is postgres://user:password@host:5432/database. It takes libpq's
+	// parameters too, such as sslmode.
 	URL string
 	// Name is the consumer's name, under which its cursor is stored.
 	Name string
@@ -79,8 +80,8 @@ func (c Config) Validate() error {
 // settings is a Config with its URL read and its defaults filled in.
 type settings struct {
 	Config
-	server *pgx.ConnConfig
-	tls    tlsconfig.Files
+	server *pgurl.Server
+	driver *pgx.ConnConfig
 }
 
 func (c Config) resolve() (*settings, error) {
@@ -96,14 +97,12 @@ func (c Config) resolve() (*settings, error) {
 	params.Choice(q, "documents", &s.Documents, AsJSONB, AsColumns)
 	params.Choice(q, "on_unfit", &s.OnUnfit, FailUnfit, ReplaceUnfit)
 	q.Bool("fire_triggers", &s.FireTriggers)
-	q.Duration("connect_timeout", &s.ConnectTimeout)
 	q.Duration("request_timeout", &s.RequestTimeout)
-	s.tls.Read(q)
-	u.RawQuery = q.Pass("sslmode", "host", "port").Encode()
+	s.server = pgurl.Read(u, q)
 	if err := q.Err(); err != nil {
 		return nil, err
 	}
-	if s.server, err = pgx.ParseConfig(u.String()); err != nil {
+	if s.driver, err = s.server.Config(); err != nil {
 		return nil, err
 	}
 
@@ -116,7 +115,7 @@ func (c Config) resolve() (*settings, error) {
 	s.Documents = cmp.Or(c.Documents, s.Documents)
 	s.OnUnfit = cmp.Or(c.OnUnfit, s.OnUnfit, FailUnfit)
 	s.FireTriggers = c.FireTriggers || s.FireTriggers
-	s.ConnectTimeout = cmp.Or(c.ConnectTimeout, s.ConnectTimeout, 10*time.Second)
+	s.ConnectTimeout = cmp.Or(c.ConnectTimeout, s.server.ConnectTimeout, 10*time.Second)
 	s.RequestTimeout = cmp.Or(c.RequestTimeout, s.RequestTimeout, 5*time.Minute)
 	s.Logger = cmp.Or(c.Logger, slog.Default())
 	return s, s.validate()
