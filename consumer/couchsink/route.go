@@ -1,0 +1,207 @@
+package couchsink
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+// A route says which document an event changes, and how.
+type route struct {
+	db     string
+	owner  owner
+	prefix string // of the ids of all the table's documents
+	id     string
+	oldID  string // if the key has changed
+	edit   edit
+}
+
+func (s *Sink) route(e *event.Event) (r route, err error) {
+	// CouchDB's own documents keep their ids. A row's is "table:key".
+	document := e.Schema != nil && e.Schema.System == "couchdb"
+	if !document {
+		r.prefix = escape([]byte(e.Table)) + ":"
+		if rest, reserved := strings.CutPrefix(r.prefix, "_"); reserved {
+			r.prefix = "%5F" + rest
+		}
+	}
+	if r.db = s.endpoint.Database; r.db == "" {
+		r.db = databaseFor(e.Table)
+	}
+	if r.owner.Holds = "rows of tables"; document {
+		r.owner.Holds = fmt.Sprintf("the documents of %q", e.Table)
+	}
+	if e.Op == event.Truncate {
+		return r, nil
+	}
+	if r.edit, err = editOf(e, document); err != nil {
+		return r, err
+	}
+	switch {
+	case document:
+		var key struct {
+			ID string `json:"_id"`
+		}
+		if json.Unmarshal(e.Key, &key) != nil || key.ID == "" {
+			return r, errors.New("its key has no _id")
+		}
+		r.id = key.ID
+	case len(e.Key) > 0:
+		id, oldID := keyText(&e.Change)
+		if r.id = r.prefix + id; oldID != id {
+			r.oldID = r.prefix + oldID
+		}
+	case e.Op == event.Insert || e.Op == event.Read:
+		r.id = r.prefix + "%p" + strconv.FormatUint(uint64(e.Position), 10)
+	default:
+		return r, errors.New("the table has no key, so its document cannot be found; give the table one, or leave it out")
+	}
+	return r, nil
+}
+
+// databaseFor makes a table's name into a legal one for a database.
+func databaseFor(table string) string {
+	name := strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= '0' && r <= '9' || strings.ContainsRune("_$()+-/", r) {
+			return r
+		}
+		return '_'
+	}, strings.ToLower(table))
+	if name == "" || name[0] < 'a' {
+		return "t" + name
+	}
+	return name
+}
+
+// keyText returns a change's key, and the key before it, as parts of an id.
+func keyText(c *event.Change) (key, old string) {
+	names, ok := members(c.Key)
+	if !ok || len(names) == 0 {
+		key = escape(c.Key)
+		return key, key
+	}
+	before, _ := members(c.Before)
+	var now, was []string
+	for _, m := range names {
+		part := valueText(c, event.ImageKey, m)
+		now = append(now, part)
+		if i := before.index(m.name); i >= 0 && c.Op == event.Update {
+			part = valueText(c, event.ImageBefore, before[i])
+		}
+		was = append(was, part)
+	}
+	return strings.Join(now, ":"), strings.Join(was, ":")
+}
+
+func valueText(c *event.Change, image event.Image, m member) string {
+	for _, v := range c.Verbatim {
+		if v.Image == image && v.Column == m.name {
+			return escape(v.Text)
+		}
+	}
+	if text, err := jsonx.Unquote(nil, m.value); err == nil {
+		return escape(text)
+	}
+	return escape(m.value)
+}
+
+// escape keeps different keys apart: it percent-encodes the separator, the
+// percent sign itself, and what is not UTF-8.
+func escape(text []byte) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRune(text)
+		if r == ':' || r == '%' || r == utf8.RuneError && size == 1 {
+			fmt.Fprintf(&b, "%%%02X", text[0])
+		} else {
+			b.Write(text[:size])
+		}
+		text = text[size:]
+	}
+	return b.String()
+}
+
+// editOf turns an event's row into a document's fields.
+func editOf(e *event.Event, document bool) (edit, error) {
+	if e.Op == event.Delete {
+		return edit{delete: true}, nil
+	}
+	row, ok := members(e.After)
+	if !ok {
+		return edit{}, errors.New("its row is not a JSON object, which is all that CouchDB stores")
+	}
+	ed := edit{fields: make([]byte, 0, len(e.After)), keepAll: e.Schema != nil && e.Schema.Sparse}
+	for _, name := range e.Unchanged {
+		ed.keep = append(ed.keep, fieldName(name))
+	}
+	for _, m := range row {
+		if document && strings.HasPrefix(m.name, "_") {
+			continue
+		}
+		name := fieldName(m.name)
+		if name != m.name && row.index(name) >= 0 {
+			return ed, fmt.Errorf("CouchDB reserves the name %q, and the table also has its stand-in %q; leave one of them out", m.name, name)
+		}
+		if !document && losesDigits(m.value) {
+			if c := e.Schema.Column(m.name); c != nil && c.Type == event.Decimal {
+				m.value = jsonx.AppendString(nil, m.value)
+			}
+		}
+		ed.fields = couch.AppendField(ed.fields, []byte(name), m.value)
+	}
+	return ed, nil
+}
+
+// fieldName avoids the names that CouchDB reserves.
+func fieldName(column string) string {
+	if strings.HasPrefix(column, "_") {
+		return "column" + column
+	}
+	return column
+}
+
+// losesDigits reports whether value is a number that CouchDB might change. It
+// keeps integers whole, and any other as a double.
+func losesDigits(value []byte) bool {
+	if value[0] != '-' && (value[0] < '0' || value[0] > '9') || !bytes.ContainsAny(value, ".eE") {
+		return false
+	}
+	mantissa, _, _ := strings.Cut(strings.ToLower(string(value)), "e")
+	digits := len(strings.Trim(strings.Replace(mantissa, ".", "", 1), "-0"))
+	f, err := strconv.ParseFloat(string(value), 64)
+	return digits > 15 || err != nil || digits > 0 && math.Abs(f) < 1e-300
+}
+
+// An object is the members of a JSON object, in order.
+type object []member
+
+type member struct {
+	name  string
+	value []byte
+}
+
+func members(data []byte) (o object, ok bool) {
+	ok = json.Valid(data) && jsonx.Fields(data, func(name, value []byte) error {
+		o = append(o, member{string(name), value})
+		return nil
+	}) == nil
+	return o, ok
+}
+
+func (o object) index(name string) int {
+	for i := range o {
+		if o[i].name == name {
+			return i
+		}
+	}
+	return -1
+}

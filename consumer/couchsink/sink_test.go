@@ -1,0 +1,226 @@
+package couchsink
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/consumertest"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/couch/couchtest"
+	"github.com/walrill/walrill/internal/faultproxy"
+	"github.com/walrill/walrill/internal/testenv"
+)
+
+func TestContract(t *testing.T) {
+	consumertest.Run(t, consumertest.Suite{
+		KeylessTable: "public.visits",
+		Transactions: testenv.Rounds(12, 40),
+		Rounds:       testenv.Rounds(1, 5),
+		Open: func(t *testing.T) consumertest.Target {
+			db := couchtest.Shared(t).Temp(couchtest.Name())
+			proxy := faultproxy.Start(t, db.Addr)
+			url := strings.Replace(db.URL(""), db.Addr, proxy.Addr(), 1)
+			return consumertest.Target{
+				New: func() consumer.Consumer { return New(Config{URL: url, Name: "copy"}) },
+				Rows: func(table string) (rows [][]byte, _ error) {
+					for id, doc := range db.Docs() {
+						if strings.HasPrefix(id, table+":") {
+							rows = append(rows, []byte(doc))
+						}
+					}
+					return rows, nil
+				},
+				Outage: func() func() {
+					proxy.Refuse(true)
+					return func() { proxy.Refuse(false) }
+				},
+			}
+		},
+	})
+}
+
+// A feeder delivers changes to a sink at growing positions.
+type feeder struct {
+	t *testing.T
+	*Sink
+	last event.Event
+}
+
+func feed(t *testing.T, url string) *feeder {
+	f := &feeder{t: t, Sink: New(Config{URL: url, Name: "copy"}), last: event.Event{History: event.NewHistory("log", "run", 0)}}
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+func (f *feeder) try(changes ...event.Change) error {
+	var events []event.Event
+	for _, c := range changes {
+		f.last.Change = c
+		f.last.Position++
+		events = append(events, f.last)
+	}
+	return f.OnEvents(f.t.Context(), events)
+}
+
+func (f *feeder) send(changes ...event.Change) {
+	f.t.Helper()
+	if err := f.try(changes...); err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f *feeder) refuse(want string, changes ...event.Change) {
+	f.t.Helper()
+	if err := f.try(changes...); !consumer.IsPermanent(err) || !strings.Contains(err.Error(), want) {
+		f.t.Errorf("got %v, want a permanent error with %q", err, want)
+	}
+}
+
+func doc(op event.Op, table, id, fields string) event.Change {
+	c := event.Change{Op: op, Table: table, Key: fmt.Appendf(nil, `{"_id":%q}`, id), Schema: &event.Schema{System: "couchdb", Open: true}}
+	if op != event.Delete {
+		c.After = fmt.Appendf(nil, `{"_id":%q,"_rev":"9-theirs",%s}`, id, fields)
+	}
+	return c
+}
+
+func row(table, key, after string) event.Change {
+	return event.Change{Op: event.Insert, Table: table, Key: []byte(key), After: []byte(after)}
+}
+
+func holds(t *testing.T, db couchtest.DB, docs ...string) {
+	t.Helper()
+	want, got := map[string]bool{}, map[string]bool{}
+	for _, d := range docs {
+		want[couchtest.Canonical(t, []byte(d))] = true
+	}
+	for _, d := range db.Docs() {
+		got[d] = true
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("the database holds\n%v, want\n%v", got, want)
+	}
+}
+
+func TestDocuments(t *testing.T) {
+	db := couchtest.Shared(t).Create(couchtest.Name() + "+a/b")
+	db.Graft(`{"_id":"split","_rev":"1-a"}`, `{"_id":"split","_rev":"1-b"}`, `{"_id":"_design/mine","_rev":"1-a"}`)
+	f := feed(t, db.URL(""))
+	batch := []event.Change{
+		doc(event.Read, "src", "a+b/c", `"n":123456789012345678901234567890,"x":1`),
+		doc(event.Delete, "src", "split", ""),
+		doc(event.Delete, "src", "never", ""),
+	}
+	f.send(batch...)
+	holds(t, db, `{"_id":"a+b/c","n":123456789012345678901234567890,"x":1}`)
+	if cursor, err := feed(t, db.URL("")).Resume(t.Context()); cursor != f.last.Cursor() {
+		t.Errorf("resumed at %q (%v), want %q", cursor, err, f.last.Cursor())
+	}
+
+	before := string(db.Do("GET", db.Path+"/_all_docs", ""))
+	if f.send(batch...); string(db.Do("GET", db.Path+"/_all_docs", "")) != before {
+		t.Error("a replay made new revisions")
+	}
+
+	sparse := doc(event.Update, "src", "a+b/c", `"n":2`)
+	sparse.Schema.Sparse = true
+	f.send(sparse)
+	holds(t, db, `{"_id":"a+b/c","n":2,"x":1}`)
+	f.send(doc(event.Update, "src", "a+b/c", `"n":3`))
+	holds(t, db, `{"_id":"a+b/c","n":3}`)
+
+	f.refuse(`holds the documents of "src"`, doc(event.Insert, "other", "a", `"n":1`))
+	f.refuse(`holds the documents of "src"`, event.Change{Op: event.Truncate, Table: "public.t"})
+
+	var many []event.Change
+	for i := range writers*requestDocs + 1 {
+		many = append(many, doc(event.Read, "src", fmt.Sprint(i), `"n":0`))
+	}
+	f.send(append(many, doc(event.Truncate, "src", "", `"n":0`), doc(event.Read, "src", "7", `"n":7`))...)
+	holds(t, db, `{"_id":"7","n":7}`)
+	db.Do("GET", db.Path+"/_design/mine", "")
+}
+
+func TestRows(t *testing.T) {
+	db := couchtest.Shared(t).Temp(couchtest.Name())
+	f := feed(t, db.URL(""))
+	money := row("_t", `{"id":1}`, `{"_id":1,"small":12.50,"exact":0.12345678901234567890,"huge":1e400}`)
+	money.Schema = &event.Schema{Columns: []event.Column{{Name: "small", Type: event.Decimal}, {Name: "exact", Type: event.Decimal}, {Name: "huge", Type: event.Decimal}}}
+	f.send(money, row("t", `{"a":"x:y","b":"z"}`, `{}`), row("t", `{"a":"x","b":"y:z"}`, `{}`), row("t", "\xff%", `{}`),
+		row("t2", `{"id":1}`, `{}`), event.Change{Op: event.Truncate, Table: "t2"})
+	holds(t, db, `{"_id":"%5Ft:1","column_id":1,"small":12.5,"exact":"0.12345678901234567890","huge":"1e400"}`,
+		`{"_id":"t:x%3Ay:z"}`, `{"_id":"t:x:y%3Az"}`, `{"_id":"t:%FF%25"}`)
+
+	f.refuse("not a JSON object", row("t", "k", "plain"))
+	f.refuse("stand-in", row("t", "k", `{"_x":1,"column_x":2}`))
+	f.refuse("has no key", event.Change{Op: event.Delete, Table: "t"})
+	f.refuse("max_document_size", row("t", "small", `{}`), row("t", "k", `{"x":"`+strings.Repeat("x", 8_100_000)+`"}`))
+}
+
+// A key change that keeps a column must not be replayed over a later row that
+// has the old key.
+func TestMoveStandsBetweenCursors(t *testing.T) {
+	db := couchtest.Shared(t).Temp(couchtest.Name())
+	f := feed(t, db.URL(""))
+	move := event.Change{Op: event.Update, Table: "t", Key: []byte(`{"id":2}`), Before: []byte(`{"id":1}`), After: []byte(`{"id":2}`), Unchanged: []string{"big"}}
+	f.refuse("not a JSON object", row("t", `{"id":1}`, `{"id":1,"big":"first"}`), move, row("t", "k", "plain"))
+	if cursor, err := f.Resume(t.Context()); cursor != f.last.History.At(2) {
+		t.Errorf("resumed at %q (%v), want the move's position", cursor, err)
+	}
+	f.send(move)
+	holds(t, db, `{"_id":"t:2","id":2,"big":"first"}`)
+}
+
+func TestDatabasePerTable(t *testing.T) {
+	server, name := couchtest.Shared(t), couchtest.Name()
+	cursors, rows, docs := server.Temp(name), server.Temp(name+"_orders"), server.Temp(name+"/docs")
+	f := feed(t, server.URL("?cursor_database="+name))
+	f.send(row(name+".Orders", `{"id":1}`, `{"id":1}`), doc(event.Read, docs.Name, "a", `"n":1`))
+	holds(t, rows, `{"_id":"`+name+`.Orders:1","id":1}`)
+	holds(t, docs, `{"_id":"a","n":1}`)
+	cursors.Do("GET", name+"/_local/walrill-cursor-copy", "")
+}
+
+func TestAccess(t *testing.T) {
+	server := couchtest.Shared(t)
+	mine, theirs, missing := server.Create(couchtest.Name()), server.Create(couchtest.Name()), server.Temp(couchtest.Name())
+	check := func(db couchtest.DB, want string) {
+		t.Helper()
+		report, err := feed(t, db.URL("")).Check(t.Context())
+		if err == nil {
+			err = report.Err()
+		}
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("Check gave %v, want %q", err, want)
+		}
+	}
+	check(missing, "<nil>")
+	if status, _ := server.Try("GET", missing.Path, ""); status != 404 {
+		t.Error("Check created the database")
+	}
+	mine.Put(`{"_id":"_design/v","validate_doc_update":"function(d){if(d.bad)throw({forbidden:'no bad ones'})}"}`)
+	user := server.AddUser(mine)
+	mine.User, theirs.User, missing.User = user, user, user
+	check(mine, "<nil>")
+	check(theirs, "_security")
+	check(missing, "cannot create")
+	feed(t, mine.URL("")).send(row("t", "k", `{}`))
+	feed(t, mine.URL("")).refuse("no bad ones", row("t", "k", `{"bad":true}`))
+	feed(t, missing.URL("")).refuse("only an admin", row("t", "k", `{}`))
+}
+
+func TestValidate(t *testing.T) {
+	for want, c := range map[string]Config{
+		"no Name":         {URL: "couchdb://h/db"},
+		"cursor_database": {URL: "couchdb://h/db?cursor_db=x", Name: "n"},
+		"database's name": {URL: "couchdb://h/db", Name: "n", CursorDatabase: "_all_dbs"},
+	} {
+		_, err := New(c).Resume(t.Context())
+		if !consumer.IsPermanent(err) || !strings.Contains(err.Error(), want) || c.Validate() == nil {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

@@ -1,0 +1,233 @@
+package couchsink
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+const (
+	requestDocs  = 500
+	requestBytes = 4 << 20
+	writers      = 4
+	// conflictRounds is how often a document is read again at once, when
+	// somebody else has written it. After that the engine's backoff takes over.
+	conflictRounds = 3
+)
+
+// An edit is what one event does to one document.
+type edit struct {
+	delete  bool
+	fields  []byte   // as in couch.Doc
+	keep    []string // the old fields that stay
+	keepAll bool     // all stay that are not in fields
+}
+
+func (e edit) keeps() bool { return e.keepAll || len(e.keep) > 0 }
+
+// apply returns a document's fields after e.
+func (e edit) apply(old []byte) []byte {
+	if !e.keeps() || len(old) == 0 {
+		return e.fields
+	}
+	given, fields := map[string]bool{}, slices.Clip(e.fields)
+	for _, m := range membersOf(e.fields) {
+		given[m.name] = true
+	}
+	for _, m := range membersOf(old) {
+		if !given[m.name] && (e.keepAll || slices.Contains(e.keep, m.name)) {
+			fields = couch.AppendField(fields, []byte(m.name), m.value)
+		}
+	}
+	return fields
+}
+
+func membersOf(fields []byte) object {
+	o, _ := members(slices.Concat([]byte("{"), bytes.TrimPrefix(fields, []byte(",")), []byte("}")))
+	return o
+}
+
+// A plan is the edits up to a cursor, by database and id.
+type plan struct {
+	edits  map[string]map[string][]edit
+	cursor event.Cursor
+}
+
+func (p *plan) add(db, id string, e edit) {
+	if p.edits == nil {
+		p.edits = map[string]map[string][]edit{}
+	}
+	if p.edits[db] == nil {
+		p.edits[db] = map[string][]edit{}
+	}
+	p.edits[db][id] = append(p.edits[db][id], e)
+}
+
+// write applies edits. Each document is written once, so order does not matter.
+func (s *Sink) write(ctx context.Context, db string, edits map[string][]edit) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(writers)
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(edits)), requestDocs) {
+		group.Go(func() (err error) {
+			for range conflictRounds {
+				if ids, err = s.attempt(ctx, db, ids, edits); err != nil || len(ids) == 0 {
+					return err
+				}
+			}
+			return fmt.Errorf("somebody else keeps writing the document %q", ids[0])
+		})
+	}
+	return group.Wait()
+}
+
+// attempt reads the documents and writes their next revisions. It returns the
+// ids that somebody else wrote in between.
+func (s *Sink) attempt(ctx context.Context, db string, ids []string, edits map[string][]edit) (conflicts []string, err error) {
+	refs := make([]couch.Ref, len(ids))
+	for i, id := range ids {
+		refs[i].ID = id
+	}
+	var docs [][]byte
+	err = s.client.BulkGet(ctx, db, refs, func(id string, leaves []couch.Doc) error {
+		docs = append(docs, revisions(id, leaves, edits[id])...)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	refusals, err := s.send(ctx, db, docs)
+	for _, r := range refusals {
+		switch r.Error {
+		case "conflict":
+			conflicts = append(conflicts, r.ID)
+		case "forbidden", "unauthorized":
+			return nil, consumer.Permanent(fmt.Errorf("the document %q is refused: %s; see the database's validate_doc_update functions", r.ID, r.Reason))
+		default:
+			return nil, fmt.Errorf("the document %q was not written: %s, %s", r.ID, r.Error, r.Reason)
+		}
+	}
+	return slices.Compact(conflicts), err
+}
+
+// send writes docs, in halves while they are too much for one request.
+func (s *Sink) send(ctx context.Context, db string, docs [][]byte) ([]couch.Refusal, error) {
+	size := 0
+	for _, doc := range docs {
+		size += len(doc)
+	}
+	if size == 0 {
+		return nil, nil
+	}
+	if size <= requestBytes || len(docs) == 1 {
+		refusals, err := s.client.BulkDocs(ctx, db, docs)
+		if couch.Status(err) != http.StatusRequestEntityTooLarge {
+			return refusals, err
+		}
+		if len(docs) == 1 {
+			return nil, fmt.Errorf("a document of %d bytes: %w; raise the server's max_document_size", size, err)
+		}
+	}
+	first, err := s.send(ctx, db, docs[:len(docs)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := s.send(ctx, db, docs[len(docs)/2:])
+	return append(first, second...), err
+}
+
+// revisions returns what to write to take a document through edits.
+func revisions(id string, leaves []couch.Doc, edits []edit) (docs [][]byte) {
+	var winner couch.Doc
+	exists := len(leaves) > 0 && !leaves[0].Deleted
+	if exists {
+		winner = leaves[0]
+	}
+	fields, live := winner.Fields, exists
+	for _, e := range edits {
+		fields, live = e.apply(fields), !e.delete
+	}
+	// What is already so is not written, so a replay makes no revisions. Edits
+	// that cancel out are: a killed process may have one of them still on its
+	// way, which must meet a conflict.
+	if len(edits) == 1 && live == exists && bytes.Equal(fields, winner.Fields) {
+		return nil
+	}
+	if live {
+		return [][]byte{document(id, winner.Rev, fields)}
+	}
+	deleted := []byte(`,"_deleted":true`)
+	if !exists {
+		return [][]byte{document(id, "", deleted)}
+	}
+	// Deleting only the winner would bring a conflict's loser to life.
+	for _, leaf := range leaves {
+		if !leaf.Deleted {
+			docs = append(docs, document(id, leaf.Rev, deleted))
+		}
+	}
+	return docs
+}
+
+func document(id, rev string, fields []byte) []byte {
+	doc := make([]byte, 0, len(id)+len(rev)+len(fields)+len(`{"_id":"","_rev":""}`))
+	doc = jsonx.AppendString(append(doc, `{"_id":`...), id)
+	if rev != "" {
+		doc = jsonx.AppendString(append(doc, `,"_rev":`...), rev)
+	}
+	return append(append(doc, fields...), '}')
+}
+
+// move gives a document another id, with the fields that its edit keeps. The
+// old one goes last; if it is gone already, the new one has them.
+func (s *Sink) move(ctx context.Context, r route) error {
+	err := s.client.BulkGet(ctx, r.db, []couch.Ref{{ID: r.oldID}}, func(_ string, leaves []couch.Doc) error {
+		if len(leaves) > 0 && !leaves[0].Deleted {
+			r.edit = edit{fields: r.edit.apply(leaves[0].Fields)}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.write(ctx, r.db, map[string][]edit{r.id: {r.edit}}); err != nil {
+		return err
+	}
+	return s.write(ctx, r.db, map[string][]edit{r.oldID: {{delete: true}}})
+}
+
+// truncate deletes the documents whose ids start with prefix, but no design
+// document. Dropping the database would take those, and its _security.
+func (s *Sink) truncate(ctx context.Context, db, prefix string) error {
+	r := couch.Range{From: prefix, Limit: writers * requestDocs}
+	if prefix != "" {
+		r.To = strings.TrimSuffix(prefix, ":") + ";" // the next character
+	}
+	for listed := r.Limit; listed == r.Limit; {
+		listed = 0
+		edits := map[string][]edit{}
+		err := s.client.AllDocs(ctx, db, r, func(id string, _ []byte) error {
+			if listed, r.From = listed+1, id; strings.HasPrefix(id, prefix) && !couch.IsDesign(id) {
+				edits[id] = []edit{{delete: true}}
+			}
+			return nil
+		})
+		if err == nil {
+			err = s.write(ctx, db, edits)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
