@@ -16,8 +16,8 @@
 // Numbers are unsigned varints unless a size is given; "str" is a length and
 // then that many bytes.
 //
-//	record  flags:1 time:8 [source:str] [state] [notice] count change...
-//	state   count (key:str 0 | key:str 1 value:str)...
+//	record  flags:1 time:8 [source:str] [state:str] [notice] count change...
+//	state   (key:str 0 | key:str 1 value:str)...   deletes, then puts
 //	notice  kind:1 text:str
 //	change  tag:1 [table:str] key:str before:str after:str [extras]
 //	extras  flags:1 [snapshot:1] [schema] [tx] [place] [unchanged] [verbatim]

@@ -1,0 +1,189 @@
+package event
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"time"
+)
+
+var errMalformed = errors.New("malformed record")
+
+// cacheBytes bounds each of a Decoder's caches.
+const cacheBytes = 4 << 20
+
+// A Decoder turns records into events, which point into the records. It
+// remembers names and schemas, so that steady traffic allocates nothing per
+// event. The zero Decoder is ready for use, by one goroutine at a time.
+type Decoder struct {
+	// Header is that of the record last opened.
+	Header Header
+
+	scan    scanner
+	count   int
+	table   string
+	place   string
+	tx      *Tx
+	schemas []*Schema // the open record's, by index
+	names   cache[string]
+	decoded cache[*Schema]
+}
+
+// cache maps bytes to what they decode to. It starts afresh when it is full:
+// a miss costs one decode, which is less than any eviction policy would.
+type cache[V any] struct {
+	values map[string]V
+	bytes  int
+}
+
+func (c *cache[V]) put(key string, v V) {
+	const overhead = 64
+	if c.bytes += len(key) + overhead; c.values == nil || c.bytes > cacheBytes {
+		c.values, c.bytes = map[string]V{}, len(key)
+	}
+	c.values[key] = v
+}
+
+// Open reads a record's header and returns the number of its changes.
+func (d *Decoder) Open(record []byte) (count int, err error) {
+	if len(record) < fixedHeader {
+		return 0, errMalformed
+	}
+	flags, source := record[0], d.Header.Source
+	s, h := &d.scan, &d.Header
+	*s = scanner{buf: record, at: fixedHeader}
+	*h = Header{Time: int64(binary.LittleEndian.Uint64(record[1:])), Continues: flags&continues != 0}
+	if flags&hasSource != 0 {
+		h.Source = d.name(s.str(), source)
+	}
+	if flags&hasState != 0 {
+		h.State = s.str()
+	}
+	if flags&hasNotice != 0 {
+		h.Notice, h.Text = NoticeKind(s.byte()), string(s.str())
+	}
+	if d.count = s.count(); s.bad || flags >= continues<<1 {
+		return 0, errMalformed
+	}
+	return d.count, nil
+}
+
+// Events appends the events of the open record, which ends at position end.
+func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, error) {
+	if d.count == 0 {
+		return dst, nil
+	}
+	s, first := &d.scan, len(dst)
+	start, at := end-Position(len(s.buf)), time.Unix(0, d.Header.Time).UTC()
+	d.schemas, d.tx = d.schemas[:0], nil
+	for i := range d.count {
+		dst = slices.Grow(dst, 1)[:len(dst)+1]
+		e := &dst[len(dst)-1]
+		*e = Event{}
+		tag := s.byte()
+		if tag&sameTable == 0 {
+			d.table = d.name(s.str(), d.table)
+		} else if i == 0 {
+			s.fail()
+		}
+		e.Op, e.Table = Op(tag&opMask), d.table
+		e.Key = s.str()
+		e.Before = s.str()
+		e.After = s.str()
+		if tag&hasExtras != 0 {
+			d.extras(&e.Change)
+		}
+		if s.bad || !e.Op.Valid() || tag >= hasExtras<<1 {
+			return dst[:first], errMalformed
+		}
+		e.Position, e.Source, e.Time, e.History = start+Position(s.at), d.Header.Source, at, history
+	}
+	// The last change owns the frame's padding, so that its position is where
+	// the next frame starts and a cursor needs no search.
+	last := &dst[len(dst)-1]
+	last.Position, last.TxEnd = end, !d.Header.Continues
+	return dst, nil
+}
+
+func (d *Decoder) extras(c *Change) {
+	s := &d.scan
+	flags := s.byte()
+	if flags&hasSnapshot != 0 {
+		c.Snapshot = SnapshotMark(s.byte())
+	}
+	if flags&hasSchema != 0 {
+		c.Schema = d.schema()
+	}
+	if flags&hasTx != 0 {
+		d.tx = &Tx{ID: string(s.str()), Time: s.time(), Commit: s.uint(), Server: uint32(s.uint())}
+	}
+	if flags&(hasTx|sameTx) != 0 {
+		c.Tx = d.tx
+	}
+	if flags&hasPlace != 0 {
+		if name := s.str(); string(name) != d.place {
+			d.place = string(name)
+		}
+		c.Place = Place{Name: d.place, Offset: s.uint(), Row: uint32(s.uint())}
+	}
+	if flags&hasUnchanged != 0 {
+		c.Unchanged = s.strs(d.intern)
+	}
+	if flags&hasVerbatim != 0 {
+		for range s.count() {
+			c.Verbatim = append(c.Verbatim, Verbatim{Image: Image(s.byte()), Column: d.intern(s.str()), Text: s.str()})
+		}
+	}
+}
+
+func (d *Decoder) schema() *Schema {
+	index := d.scan.uint()
+	if index < uint64(len(d.schemas)) {
+		return d.schemas[index]
+	}
+	encoded := d.scan.str()
+	schema, ok := d.decoded.values[string(encoded)]
+	if !ok {
+		if schema = decodeSchema(encoded); schema == nil {
+			d.scan.fail()
+			return nil
+		}
+		d.decoded.put(string(encoded), schema)
+	}
+	d.schemas = append(d.schemas, schema)
+	return schema
+}
+
+// name returns b as a string, trying likely before the cache.
+func (d *Decoder) name(b []byte, likely string) string {
+	if string(b) == likely {
+		return likely
+	}
+	return d.intern(b)
+}
+
+func (d *Decoder) intern(b []byte) string {
+	name, ok := d.names.values[string(b)]
+	if !ok {
+		name = string(b)
+		d.names.put(name, name)
+	}
+	return name
+}
+
+// ApplyState applies a Header.State to state, copying its bytes. A deleted
+// key is left with a nil value, so that the result is a change too.
+func ApplyState(state map[string][]byte, encoded []byte) error {
+	for s := (scanner{buf: encoded}); s.at < len(encoded); {
+		key := string(s.str())
+		var value []byte
+		if s.byte() != 0 {
+			value = append([]byte{}, s.str()...)
+		}
+		if s.bad {
+			return errMalformed
+		}
+		state[key] = value
+	}
+	return nil
+}

@@ -1,0 +1,227 @@
+package event
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"time"
+)
+
+// A record's flags.
+const (
+	hasSource = 1 << iota
+	hasState
+	hasNotice
+	continues
+)
+
+// A change's tag.
+const (
+	opMask    = 0x07
+	sameTable = 0x08
+	hasExtras = 0x10
+)
+
+// The flags of a change's extras.
+const (
+	hasSnapshot = 1 << iota
+	hasSchema
+	hasTx
+	sameTx
+	hasPlace
+	hasUnchanged
+	hasVerbatim
+)
+
+const fixedHeader = 1 + 8 // flags and time
+
+// A Header is what a record holds besides its changes.
+type Header struct {
+	Time   int64 // nanoseconds since 1970
+	Source string
+	// Continues says that the transaction goes on in the next record.
+	Continues bool
+	// State is the change to the source's state, made by [AppendState].
+	State []byte
+	// Notice, unless zero, and Text follow the record's changes.
+	Notice NoticeKind
+	Text   string
+}
+
+// Append appends the start of a record that has count changes.
+func (h *Header) Append(dst []byte, count int) []byte {
+	flags := flag(h.Source != "", hasSource) | flag(len(h.State) > 0, hasState) |
+		flag(h.Notice != 0, hasNotice) | flag(h.Continues, continues)
+	dst = binary.LittleEndian.AppendUint64(append(dst, flags), uint64(h.Time))
+	if h.Source != "" {
+		dst = appendStr(dst, h.Source)
+	}
+	if len(h.State) > 0 {
+		dst = appendStr(dst, h.State)
+	}
+	if h.Notice != 0 {
+		dst = appendStr(append(dst, byte(h.Notice)), h.Text)
+	}
+	return appendInt(dst, count)
+}
+
+// AppendState appends a change to a source's state, for Header.State.
+func AppendState(dst []byte, put map[string][]byte, del []string) []byte {
+	for _, key := range del {
+		dst = append(appendStr(dst, key), 0)
+	}
+	for key, value := range put {
+		dst = appendStr(append(appendStr(dst, key), 1), value)
+	}
+	return dst
+}
+
+// PlainSize returns the size of a host's record of these changes, provided
+// that they are all plain: valid, and with no more than a table and bytes.
+// Those are written by [PutPlain] straight into the log, with no buffer.
+func PlainSize(changes []Change) (size int, plain bool) {
+	size = fixedHeader + intSize(len(changes))
+	for i := range changes {
+		c := &changes[i]
+		if !c.Op.Valid() || c.extras() != 0 {
+			return 0, false
+		}
+		if i == 0 || c.Table != changes[i-1].Table {
+			size += strSize(len(c.Table))
+		}
+		size += 1 + strSize(len(c.Key)) + strSize(len(c.Before)) + strSize(len(c.After))
+	}
+	return size, true
+}
+
+// PutPlain writes the record that [PlainSize] measured.
+func PutPlain(dst []byte, unixNano int64, changes []Change) {
+	dst[0] = 0
+	binary.LittleEndian.PutUint64(dst[1:], uint64(unixNano))
+	dst = appendInt(dst[:fixedHeader], len(changes))
+	for i := range changes {
+		c := &changes[i]
+		dst = c.appendPlain(dst, flag(i > 0 && c.Table == changes[i-1].Table, sameTable))
+	}
+}
+
+func (c *Change) appendPlain(dst []byte, tag byte) []byte {
+	dst = append(dst, tag|byte(c.Op))
+	if tag&sameTable == 0 {
+		dst = appendStr(dst, c.Table)
+	}
+	return appendStr(appendStr(appendStr(dst, c.Key), c.Before), c.After)
+}
+
+func (c *Change) extras() byte {
+	return flag(c.Snapshot != 0, hasSnapshot) | flag(c.Schema != nil, hasSchema) | flag(c.Tx != nil, hasTx) |
+		flag(c.Place.Offset != 0 || c.Place.Row != 0 || c.Place.Name != "", hasPlace) |
+		flag(len(c.Unchanged) > 0, hasUnchanged) | flag(len(c.Verbatim) > 0, hasVerbatim)
+}
+
+// An Encoder collects the changes of one record. The record is a [Header]
+// followed by Bytes. The zero Encoder is ready for use.
+type Encoder struct {
+	buf     []byte
+	count   int
+	table   string
+	tx      Tx
+	haveTx  bool
+	schemas map[*Schema]int
+}
+
+// Bytes returns the changes added so far.
+func (e *Encoder) Bytes() []byte { return e.buf }
+
+// Count returns their number.
+func (e *Encoder) Count() int { return e.count }
+
+// Reset starts a new record and keeps the memory.
+func (e *Encoder) Reset() {
+	clear(e.schemas)
+	*e = Encoder{buf: e.buf[:0], schemas: e.schemas}
+}
+
+// Add adds c, whose Op must be valid.
+func (e *Encoder) Add(c *Change) {
+	extras := c.extras()
+	e.buf = c.appendPlain(e.buf, flag(e.count > 0 && c.Table == e.table, sameTable)|flag(extras != 0, hasExtras))
+	e.table = c.Table
+	e.count++
+	if extras == 0 {
+		return
+	}
+	if c.Tx != nil && e.haveTx && *c.Tx == e.tx {
+		extras ^= hasTx | sameTx
+	}
+	b := append(e.buf, extras)
+	if extras&hasSnapshot != 0 {
+		b = append(b, byte(c.Snapshot))
+	}
+	if extras&hasSchema != 0 {
+		b = e.appendSchema(b, c.Schema)
+	}
+	if extras&hasTx != 0 {
+		e.tx, e.haveTx = *c.Tx, true
+		b = appendTime(appendStr(b, c.Tx.ID), c.Tx.Time)
+		b = binary.AppendUvarint(binary.AppendUvarint(b, c.Tx.Commit), uint64(c.Tx.Server))
+	}
+	if extras&hasPlace != 0 {
+		b = binary.AppendUvarint(binary.AppendUvarint(appendStr(b, c.Place.Name), c.Place.Offset), uint64(c.Place.Row))
+	}
+	if extras&hasUnchanged != 0 {
+		b = appendStrs(b, c.Unchanged)
+	}
+	if extras&hasVerbatim != 0 {
+		b = appendInt(b, len(c.Verbatim))
+		for _, v := range c.Verbatim {
+			b = appendStr(appendStr(append(b, byte(v.Image)), v.Column), v.Text)
+		}
+	}
+	e.buf = b
+}
+
+func (e *Encoder) appendSchema(dst []byte, s *Schema) []byte {
+	if index, ok := e.schemas[s]; ok {
+		return appendInt(dst, index)
+	}
+	if e.schemas == nil {
+		e.schemas = map[*Schema]int{}
+	}
+	index := len(e.schemas)
+	e.schemas[s] = index
+	return appendStr(appendInt(dst, index), s.bytes())
+}
+
+func appendTime(dst []byte, t time.Time) []byte {
+	return appendInt(binary.AppendUvarint(dst, uint64(t.Unix())), t.Nanosecond())
+}
+
+func appendInt(dst []byte, n int) []byte { return binary.AppendUvarint(dst, uint64(n)) }
+
+func appendStr[T string | []byte](dst []byte, s T) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
+}
+
+func appendStrs(dst []byte, list []string) []byte {
+	dst = appendInt(dst, len(list))
+	for _, s := range list {
+		dst = appendStr(dst, s)
+	}
+	return dst
+}
+
+func intSize(n int) int {
+	if n < 0x80 {
+		return 1
+	}
+	return (bits.Len(uint(n)) + 6) / 7
+}
+
+func strSize(n int) int { return intSize(n) + n }
+
+func flag(set bool, bit byte) byte {
+	if set {
+		return bit
+	}
+	return 0
+}

@@ -1,0 +1,73 @@
+package event
+
+import (
+	"encoding/binary"
+	"time"
+)
+
+// A scanner reads the fields of a record. Its first failure sticks, and every
+// later read gives zero, so that callers check once.
+type scanner struct {
+	buf []byte
+	at  int
+	bad bool
+}
+
+func (s *scanner) fail() { s.at, s.bad = len(s.buf), true }
+
+func (s *scanner) byte() byte {
+	if s.at >= len(s.buf) {
+		s.bad = true
+		return 0
+	}
+	s.at++
+	return s.buf[s.at-1]
+}
+
+func (s *scanner) uint() uint64 {
+	v, n := binary.Uvarint(s.buf[s.at:])
+	if n <= 0 {
+		s.fail()
+		return 0
+	}
+	s.at += n
+	return v
+}
+
+// count reads the number of items that follow, each of at least one byte.
+func (s *scanner) count() int {
+	n := s.uint()
+	if n > uint64(len(s.buf)-s.at) {
+		s.fail()
+		return 0
+	}
+	return int(n)
+}
+
+// str reads a string in place. It has no spare capacity, so that a consumer's
+// append cannot run into the next field.
+func (s *scanner) str() []byte {
+	var n int
+	if at := s.at; at < len(s.buf) && s.buf[at] < 0x80 && int(s.buf[at]) < len(s.buf)-at {
+		n, s.at = int(s.buf[at]), at+1
+	} else {
+		n = s.count()
+	}
+	if n == 0 {
+		return nil
+	}
+	s.at += n
+	return s.buf[s.at-n : s.at : s.at]
+}
+
+func (s *scanner) strs(text func([]byte) string) []string {
+	var list []string
+	for range s.count() {
+		list = append(list, text(s.str()))
+	}
+	return list
+}
+
+func (s *scanner) time() time.Time {
+	return time.Unix(int64(s.uint()), int64(s.uint())).UTC()
+}

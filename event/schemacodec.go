@@ -1,0 +1,112 @@
+package event
+
+// A schema's bytes:
+//
+//	schema   flags:1 system:str database:str namespace:str name:str key:strs columns
+//	columns  count column...
+//	column   name:str type:1 flags:1 native:str precision scale [labels:strs] [column] [columns]
+
+// A schema's flags.
+const (
+	isOpen = 1 << iota
+	isSparse
+)
+
+// A column's flags.
+const (
+	isUnsigned = 1 << iota
+	isNullable
+	hasLabels
+	hasElem
+	hasFields
+)
+
+// maxNesting bounds how deep arrays and structs are described. Below it a
+// column keeps its type and loses the description of its parts.
+const maxNesting = 100
+
+// bytes encodes s once: every frame of its table carries the result.
+func (s *Schema) bytes() []byte {
+	if b := s.encoded.Load(); b != nil {
+		return *b
+	}
+	b := []byte{flag(s.Open, isOpen) | flag(s.Sparse, isSparse)}
+	for _, name := range [...]string{s.System, s.Database, s.Namespace, s.Name} {
+		b = appendStr(b, name)
+	}
+	b = appendColumns(appendStrs(b, s.Key), s.Columns, 0)
+	s.encoded.Store(&b)
+	return b
+}
+
+func appendColumns(dst []byte, columns []Column, depth int) []byte {
+	dst = appendInt(dst, len(columns))
+	for i := range columns {
+		dst = columns[i].append(dst, depth)
+	}
+	return dst
+}
+
+func (c *Column) append(dst []byte, depth int) []byte {
+	flags := flag(c.Unsigned, isUnsigned) | flag(c.Nullable, isNullable) | flag(len(c.Labels) > 0, hasLabels)
+	if depth < maxNesting {
+		flags |= flag(c.Elem != nil, hasElem) | flag(len(c.Fields) > 0, hasFields)
+	}
+	dst = append(appendStr(dst, c.Name), byte(c.Type), flags)
+	dst = appendInt(appendInt(appendStr(dst, c.Native), c.Precision), c.Scale)
+	if flags&hasLabels != 0 {
+		dst = appendStrs(dst, c.Labels)
+	}
+	if flags&hasElem != 0 {
+		dst = c.Elem.append(dst, depth+1)
+	}
+	if flags&hasFields != 0 {
+		dst = appendColumns(dst, c.Fields, depth+1)
+	}
+	return dst
+}
+
+// decodeSchema returns nil if encoded is malformed.
+func decodeSchema(encoded []byte) *Schema {
+	s := &scanner{buf: encoded}
+	flags := s.byte()
+	schema := &Schema{
+		Open: flags&isOpen != 0, Sparse: flags&isSparse != 0,
+		System: text(s.str()), Database: text(s.str()), Namespace: text(s.str()), Name: text(s.str()),
+		Key: s.strs(text), Columns: s.columns(0),
+	}
+	if s.bad {
+		return nil
+	}
+	return schema
+}
+
+func (s *scanner) columns(depth int) []Column {
+	var columns []Column
+	for n := s.count(); n > 0 && !s.bad; n-- {
+		columns = append(columns, s.column(depth))
+	}
+	return columns
+}
+
+func (s *scanner) column(depth int) Column {
+	if depth > maxNesting {
+		s.fail()
+	}
+	c := Column{Name: text(s.str()), Type: Type(s.byte())}
+	flags := s.byte()
+	c.Unsigned, c.Nullable = flags&isUnsigned != 0, flags&isNullable != 0
+	c.Native, c.Precision, c.Scale = text(s.str()), int(s.uint()), int(s.uint())
+	if flags&hasLabels != 0 {
+		c.Labels = s.strs(text)
+	}
+	if flags&hasElem != 0 {
+		c.Elem = new(s.column(depth + 1))
+	}
+	if flags&hasFields != 0 {
+		c.Fields = s.columns(depth + 1)
+	}
+	return c
+}
+
+func text(b []byte) string { return string(b) }
