@@ -1,0 +1,62 @@
+package vfs
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func (f osFile) Sync() error {
+	return f.fail("fdatasync", restart(func() error { return unix.Fdatasync(int(f.Fd())) }))
+}
+
+func (f osFile) Allocate(size int64) error {
+	err := restart(func() error { return unix.Fallocate(int(f.Fd()), 0, 0, size) })
+	if errors.Is(err, errors.ErrUnsupported) {
+		return f.fill(size)
+	}
+	return f.fail("fallocate", err)
+}
+
+func restart(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+func (m *osMapping) Populate() {
+	// In steps, because each call holds up every mmap and munmap of the process.
+	const step = 2 << 20
+	for at := 0; at < len(m.mem); at += step {
+		if unix.Madvise(m.mem[at:min(at+step, len(m.mem))], unix.MADV_POPULATE_WRITE) != nil {
+			return
+		}
+	}
+}
+
+func (m *osMapping) Sync(from, to int) error { return m.msync(from, to) }
+
+func (m *osMapping) Unmap() error { return m.mem.Unmap() }
+
+// Open file description locks belong to the open file, as flock's do, and can
+// also be looked at without taking them.
+
+func tryLock(f *os.File) error {
+	err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return ErrLocked
+	}
+	return err
+}
+
+func unlock(f *os.File) {
+	_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+}
+
+func isLocked(f *os.File) bool {
+	probe := unix.Flock_t{Type: unix.F_RDLCK}
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
+}

@@ -1,0 +1,89 @@
+// Package wake lets goroutines sleep until a counter moves, at the cost of one
+// atomic load to whoever moves it while nobody sleeps.
+package wake
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// A Bell holds one pending wake-up. Rings that nobody has heard merge.
+type Bell chan struct{}
+
+// NewBell returns a silent Bell.
+func NewBell() Bell { return make(Bell, 1) }
+
+// Ring never blocks.
+func (b Bell) Ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// A Signal rings the bells that were armed since it last fired. A sleeper
+// arms, checks its condition again, and only then sleeps.
+type Signal struct {
+	armed atomic.Bool
+	mu    sync.Mutex
+	bells []Bell
+}
+
+// Arm has the next Fire ring b.
+func (s *Signal) Arm(b Bell) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.bells, b) {
+		s.bells = append(s.bells, b)
+	}
+	s.armed.Store(true)
+}
+
+// Disarm undoes Arm.
+func (s *Signal) Disarm(b Bell) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.bells, b); i >= 0 {
+		s.bells = slices.Delete(s.bells, i, i+1)
+	}
+}
+
+// Fire is called after the change that sleepers wait for.
+func (s *Signal) Fire() {
+	if s.armed.Load() {
+		s.ring()
+	}
+}
+
+func (s *Signal) ring() {
+	if !s.armed.Swap(false) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.bells {
+		b.Ring()
+	}
+	s.bells = s.bells[:0]
+}
+
+// Until sleeps until done reports true, or returns ctx.Err().
+func (s *Signal) Until(ctx context.Context, done func() bool) error {
+	if done() {
+		return nil
+	}
+	b := NewBell()
+	defer s.Disarm(b)
+	for {
+		if s.Arm(b); done() {
+			return nil
+		}
+		select {
+		case <-b:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,46 @@
+// Package wal keeps frames in segment files: it appends, syncs, seals,
+// archives, recovers and reads them. It knows nothing of what they hold.
+//
+// A [Log] is the one writer of a directory. A [View] is the same directory as
+// any other process sees it. Both hand out a [Reader].
+//
+// # Positions
+//
+// A position is a logical byte offset into the frames of all segments. Four
+// of them order everything:
+//
+//	trimmed <= durable <= written <= lease
+//
+// All before written is committed with no hole, and all before durable is on
+// the disk. No position past the lease has been handed out, so after a crash
+// the log goes on from there and never reuses one.
+//
+// # Files
+//
+//	WALRILL         the log's identity, and the gaps left by repairs
+//	MARKS           durable, trimmed and the lease; rewritten in place
+//	wal/BASE.seg    segments that are open, or not yet durable
+//	cdc/BASE.seg    sealed segments: durable, cut to size, never written again
+//	damaged/        what a repair set aside
+//
+// A segment is named by the position of its first frame, in 16 hex digits.
+// After the envelope of package format, it holds:
+//
+//	16       32     40      48         56      60   64
+//	+--------+------+-------+----------+-------+----+--------
+//	| log ID | run  | base  | previous | salt  | 0  | frames
+//	+--------+------+-------+----------+-------+----+--------
+//
+// Previous is where the segment before it ends. That equals base, except
+// after a crash. A frame is:
+//
+//	0              4        8                           size
+//	+--------------+--------+-----------------+---------+
+//	| size | held  | CRC32C | payload         | zeros   |
+//	+--------------+--------+-----------------+---------+
+//
+// The CRC covers all after it, and is seeded with the first word, the frame's
+// offset and the segment's random salt, so a frame is valid in one place only.
+// The seed leaves the base out: that lets a [Spool] be written before its
+// position is known, and then become a segment by one rename.
+package wal

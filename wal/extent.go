@@ -1,0 +1,70 @@
+package wal
+
+import (
+	"sort"
+	"time"
+)
+
+// An Extent is one segment's part of the log.
+type Extent struct {
+	Base, End uint64
+	Size      int64     // on disk
+	Sealed    time.Time // when it was archived; zero if it is not yet
+}
+
+// Extents are segments in order.
+type Extents []Extent
+
+// after returns the index of the first segment with frames after position.
+func (x Extents) after(position uint64) int {
+	return sort.Search(len(x), func(i int) bool { return x[i].End > position })
+}
+
+// BytesAfter returns the size of the frames after position. That is less than
+// the distance to the end where a crash skipped positions.
+func (x Extents) BytesAfter(position uint64) int64 {
+	var n uint64
+	for _, e := range x[x.after(position):] {
+		n += e.End - max(e.Base, position)
+	}
+	return int64(n)
+}
+
+// Layout is a picture of a log's positions and files.
+type Layout struct {
+	Trimmed, Durable, End uint64
+	Segments              Extents
+	DiskBytes             int64
+}
+
+// Layout implements Source. Its error is always nil.
+func (l *Log) Layout() (Layout, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	x := append(make(Extents, 0, len(l.archived)+len(l.open)), l.archived...)
+	durable := l.Durable()
+	for _, s := range l.open {
+		x = append(x, Extent{Base: s.Base, End: s.written(), Size: s.size})
+	}
+	return Layout{Trimmed: l.trimmed.Load(), Durable: durable, End: l.Written(), Segments: x, DiskBytes: l.used.Load()}, nil
+}
+
+// Behind returns the size of the frames after position.
+func (l *Log) Behind(position uint64) int64 {
+	n := int64(max(l.Written(), position, l.resumeAt) - max(position, l.resumeAt))
+	if position < l.resumed {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		earlier := Extents(l.archived)
+		n += earlier[:earlier.after(l.resumed)].BytesAfter(position)
+	}
+	return n
+}
+
+// Keeps returns ErrTrimmed unless all after position is still there.
+func (l Layout) Keeps(position uint64) error {
+	if position < l.Trimmed {
+		return trimmedError(position, l.Trimmed)
+	}
+	return nil
+}

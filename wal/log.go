@@ -1,0 +1,209 @@
+package wal
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/internal/latency"
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/ringbuf"
+)
+
+// Options configure a Log. The caller validates them.
+type Options struct {
+	FS vfs.FS
+	// LogOnly acknowledges and shows a frame once it is in the page cache.
+	LogOnly      bool
+	SegmentSize  int64 // a multiple of 8
+	MaxDiskBytes int64 // 0 for no cap
+	// OnFailure hears of the failure that stops the log.
+	OnFailure func(error)
+}
+
+// A Log is the writer of a directory. It is safe for concurrent use.
+type Log struct {
+	// Read by every append, and written seldom.
+	ring     ringbuf.Ring[*segment]
+	opts     Options
+	failure  atomic.Pointer[error]
+	appended wake.Signal // fires when written moves, under LogOnly
+
+	dir      directory
+	lock     vfs.Lock
+	manifest manifest
+	run      runID
+	marks    marksFile
+	resumeAt uint64 // where this run's first segment starts
+	resumed  uint64 // where the log ended when it was opened
+
+	last    atomic.Pointer[segment] // the newest of this run
+	durable atomic.Uint64
+	trimmed atomic.Uint64
+	synced  wake.Signal // fires when durable moves or the log stops
+	group   group
+	syncs   latency.Recorder
+
+	// rolling is held to seal the last segment or to put one after it.
+	rolling sync.Mutex
+	closing atomic.Bool
+	rolled  time.Time
+
+	supply supply
+	used   atomic.Int64 // bytes on disk
+
+	archiving sync.Mutex
+	mu        sync.Mutex
+	open      []*segment // in wal/, oldest first
+	archived  []Extent   // in cdc/, oldest first
+	shelved   wake.Signal
+
+	syncBell, archiveBell, supplyBell wake.Bell
+	stop                              context.CancelFunc
+	background                        sync.WaitGroup
+}
+
+// Open opens the log in dir, which it creates or recovers as needed.
+func Open(dir string, opts Options) (_ *Log, err error) {
+	l := &Log{
+		opts: opts, dir: directory{opts.FS, dir},
+		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(),
+	}
+	l.group.done.L = &l.group.mu
+	_, _ = rand.Read(l.run[:]) // it never fails
+	if l.lock, err = l.dir.claim(); err != nil {
+		return nil, err
+	}
+	if err = l.recover(); err == nil {
+		// With no room the log still opens, so that consumers can make some.
+		if err = l.restock(); errors.Is(err, ErrFull) {
+			err = nil
+		}
+	}
+	if err != nil {
+		l.release()
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	l.stop = stop
+	l.background.Go(func() { l.syncLoop(ctx) })
+	l.background.Go(func() { onBell(ctx, l.archiveBell, func() { _ = l.archive() }) })
+	// A failure to restock is met again, and reported, by the append that rolls.
+	l.background.Go(func() { onBell(ctx, l.supplyBell, func() { _ = l.restock() }) })
+	return l, nil
+}
+
+func onBell(ctx context.Context, bell wake.Bell, work func()) {
+	for {
+		select {
+		case <-bell:
+			work()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// ID returns the log's identity.
+func (l *Log) ID() string { return l.manifest.ID.String() }
+
+// Written returns the position after the last frame with no hole before it.
+func (l *Log) Written() uint64 {
+	s := l.last.Load()
+	if s == nil {
+		return l.resumed
+	}
+	if written := s.written(); written > s.Base {
+		return written
+	}
+	return s.Previous
+}
+
+// Durable returns the position up to which the log survives a power cut.
+func (l *Log) Durable() uint64 { return l.durable.Load() }
+
+// Appended returns the number of bytes appended since Open.
+func (l *Log) Appended() uint64 { return max(l.Written(), l.resumeAt) - l.resumeAt }
+
+// DiskBytes returns the space that segments, spares and spools take.
+func (l *Log) DiskBytes() int64 { return l.used.Load() }
+
+// Syncs returns how long the syncs since Open took.
+func (l *Log) Syncs() latency.Histogram { return l.syncs.Histogram() }
+
+// Err returns the failure that stopped the log, or nil.
+func (l *Log) Err() error {
+	if err := l.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// fail stops the log for good. A sync that is tried again may report success
+// for pages that the kernel has dropped.
+func (l *Log) fail(cause error) error {
+	err := fmt.Errorf("%w: %w; mend the disk and open the log again", ErrFailed, cause)
+	if l.failure.CompareAndSwap(nil, &err) {
+		if l.opts.OnFailure != nil {
+			l.opts.OnFailure(err)
+		}
+		l.appended.Fire()
+		l.synced.Fire()
+		l.shelved.Fire()
+	}
+	return l.Err()
+}
+
+// Freeze refuses further frames, and makes those in the log durable.
+func (l *Log) Freeze() error {
+	l.closing.Store(true)
+	l.shelved.Fire()
+	l.rolling.Lock()
+	l.seal()
+	l.rolling.Unlock()
+	if err := l.syncTo(l.Written()); err != nil {
+		return err
+	}
+	return l.Err()
+}
+
+// Close freezes and archives the log and frees the directory. Readers and
+// spools must be done with. It is called once.
+func (l *Log) Close() error {
+	err := l.Freeze()
+	l.stop()
+	l.background.Wait()
+	if err == nil {
+		err = l.archive()
+	}
+	if err == nil {
+		// The rest of the lease was never used, so the next run may have it.
+		next := max(l.Written(), l.resumeAt)
+		err = l.marks.save(func(m *marks) { m.lease, m.early = next, false })
+	}
+	l.release()
+	return err
+}
+
+func (l *Log) release() {
+	l.quiesce()
+	if s := l.supply.spare; s != nil {
+		l.discard(s)
+	}
+	for _, s := range l.open {
+		// After a fault, producers may still be storing: the memory must stay.
+		if s.sealedEnd.Load() != 0 {
+			_ = s.free()
+		}
+		vfs.Release(s.file)
+	}
+	if l.marks.file != nil {
+		vfs.Release(l.marks.file)
+	}
+	l.lock.Unlock()
+}

@@ -1,0 +1,106 @@
+package wal
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/vfs"
+)
+
+const (
+	marksMagic format.Magic = "WALRMRK\n"
+	marksSize               = format.Size + 33
+)
+
+// marks are the positions that outlive the process. They fit one sector and
+// are rewritten in place, so they can be saved on a disk that is full.
+type marks struct {
+	durable uint64 // a lower bound: written after each sync, synced later
+	trimmed uint64 // synced before any segment goes
+	lease   uint64 // synced before any position below it is handed out
+	run     runID  // the run that took the lease
+	early   bool   // that run shows frames before they are durable
+}
+
+// append encodes m into buf, which has room for two files.
+func (m *marks) append(buf []byte) []byte {
+	body := buf[:0]
+	for _, v := range [...]uint64{m.durable, m.trimmed, m.lease} {
+		body = binary.LittleEndian.AppendUint64(body, v)
+	}
+	body = append(append(body, m.run[:]...), 0)
+	if m.early {
+		body[len(body)-1] = 1
+	}
+	return marksMagic.Append(body[len(body):], body)
+}
+
+func readMarks(f vfs.File, path string) (m marks, err error) {
+	var body []byte
+	buf := make([]byte, marksSize)
+	// A read that races the writer may see half of each version.
+	for attempt := range 10 {
+		time.Sleep(time.Duration(attempt) * time.Millisecond)
+		if _, err = f.ReadAt(buf, 0); err != nil && !errors.Is(err, io.EOF) {
+			return m, err
+		}
+		if body, err = marksMagic.Body(path, buf); !errors.Is(err, format.ErrCorrupt) {
+			break
+		}
+	}
+	if err != nil {
+		return m, err
+	}
+	le := binary.LittleEndian
+	return marks{le.Uint64(body), le.Uint64(body[8:]), le.Uint64(body[16:]), runID(body[24:32]), body[32] != 0}, nil
+}
+
+// marksFile is the writer's handle on the marks.
+type marksFile struct {
+	file vfs.File
+
+	mu     sync.Mutex
+	latest marks
+	dirty  bool
+	buf    [2 * marksSize]byte
+
+	// syncing makes a caller that finds nothing dirty wait for the sync that
+	// took its change along.
+	syncing sync.Mutex
+	syncErr error
+}
+
+// update changes the marks where other processes see them.
+func (f *marksFile) update(change func(*marks)) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change(&f.latest)
+	f.dirty = true
+	_, err := f.file.WriteAt(f.latest.append(f.buf[:]), 0)
+	return err
+}
+
+// save changes the marks durably.
+func (f *marksFile) save(change func(*marks)) error {
+	if err := f.update(change); err != nil {
+		return err
+	}
+	return f.sync()
+}
+
+func (f *marksFile) sync() error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	f.mu.Lock()
+	dirty := f.dirty
+	f.dirty = false
+	f.mu.Unlock()
+	if dirty && f.syncErr == nil {
+		f.syncErr = f.file.Sync()
+	}
+	return f.syncErr
+}

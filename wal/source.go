@@ -1,0 +1,108 @@
+package wal
+
+import (
+	"sort"
+
+	"github.com/walrill/walrill/internal/wake"
+)
+
+// A Source is a log to read: a [Log] or a [View].
+type Source interface {
+	// ID returns the log's identity.
+	ID() string
+	// Layout returns a picture of the log.
+	Layout() (Layout, error)
+	// Reader returns a reader of the frames that end after position.
+	Reader(position uint64) *Reader
+
+	backend
+}
+
+// backend is what a Reader needs of a log.
+type backend interface {
+	files() (directory, logID)
+	// horizon says how far a reader may go now.
+	horizon() (horizon, error)
+	// neighbours returns the bases of the last segment that starts at or before
+	// position and of the first that starts after it, each none if none does.
+	// Unless asked for fresh ones, it may name a segment that has been deleted.
+	neighbours(position uint64, fresh bool) (at, next uint64, err error)
+	// history returns the gaps and crashes. A reader that finds damage asks for
+	// them fresh, as there may have been a repair.
+	history(fresh bool) (manifest, error)
+	// recall copies frames of the segment at base from memory, if it can.
+	recall(dst []byte, base, position uint64) (n int, ok bool)
+	// await sleeps until bell rings or there may be more than h showed.
+	await(bell wake.Bell, h horizon, idle int, forSync bool)
+}
+
+const none = ^uint64(0)
+
+// A horizon holds the positions that bound a read.
+type horizon struct {
+	trimmed uint64
+	durable uint64
+	sound   uint64 // a frame that cannot be read before here is damage
+	limit   uint64 // nothing is read past here; none if only the files know
+	failure error  // the limit will never move again
+}
+
+// Reader implements Source.
+func (l *Log) Reader(position uint64) *Reader { return newReader(l, position) }
+
+func (l *Log) files() (directory, logID) { return l.dir, l.manifest.ID }
+
+func (l *Log) horizon() (horizon, error) {
+	h := horizon{failure: l.Err(), trimmed: l.trimmed.Load(), durable: l.Durable()}
+	if h.limit = h.durable; l.opts.LogOnly {
+		h.limit = l.Written()
+	}
+	h.sound = h.limit
+	return h, nil
+}
+
+func (l *Log) neighbours(position uint64, _ bool) (at, next uint64, _ error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at, next = around(position, len(l.archived)+len(l.open), func(i int) uint64 {
+		if i < len(l.archived) {
+			return l.archived[i].Base
+		}
+		return l.open[i-len(l.archived)].Base
+	})
+	return at, next, nil
+}
+
+// around finds position's neighbours among n sorted bases.
+func around(position uint64, n int, base func(int) uint64) (at, next uint64) {
+	at, next = none, none
+	i := sort.Search(n, func(i int) bool { return base(i) > position })
+	if i > 0 {
+		at = base(i - 1)
+	}
+	if i < n {
+		next = base(i)
+	}
+	return at, next
+}
+
+func (l *Log) history(bool) (manifest, error) { return l.manifest, nil }
+
+func (l *Log) recall(dst []byte, base, position uint64) (int, bool) {
+	if s := l.last.Load(); s != nil && s.Base == base {
+		return s.copyOut(dst, position)
+	}
+	return 0, false
+}
+
+func (l *Log) await(bell wake.Bell, seen horizon, _ int, forSync bool) {
+	// A source's frame fires only the sync's signal, so that one is always armed.
+	l.synced.Arm(bell)
+	early := l.opts.LogOnly && !forSync
+	if early {
+		l.appended.Arm(bell)
+	}
+	if l.Durable() == seen.durable && (!early || l.Written() == seen.limit) && l.Err() == nil {
+		<-bell
+	}
+}

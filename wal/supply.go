@@ -1,0 +1,118 @@
+package wal
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/edsrzf/mmap-go"
+
+	"github.com/walrill/walrill/internal/vfs"
+)
+
+const (
+	// leaseSegments is how many segments' positions are leased at a time, so
+	// that a roll need not wait for the disk. A crash skips what is left.
+	leaseSegments = 64
+	// A segment that fills within hotSegment has its successor's pages faulted
+	// in beforehand. In a slower log they would be written out, as zeros,
+	// before they were used.
+	hotSegment = 2 * time.Second
+)
+
+// supply is what the next roll needs, made ready in the background.
+type supply struct {
+	mu    sync.Mutex
+	spare *segment
+	hot   atomic.Bool
+	files atomic.Uint64 // numbers temporary files
+
+	leasing sync.Mutex
+	lease   atomic.Uint64 // durable
+}
+
+func (l *Log) restock() (err error) {
+	l.supply.mu.Lock()
+	if l.supply.spare == nil {
+		l.supply.spare, err = l.newSpare()
+	}
+	l.supply.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return l.leaseUpTo(max(l.Written(), l.resumeAt) + leaseSegments/2*uint64(l.opts.SegmentSize))
+}
+
+func (l *Log) takeSpare() (*segment, error) {
+	l.supply.mu.Lock()
+	defer l.supply.mu.Unlock()
+	if s := l.supply.spare; s != nil {
+		l.supply.spare = nil
+		return s, nil
+	}
+	return l.newSpare()
+}
+
+// leaseUpTo makes sure that no later run hands out a position below end.
+func (l *Log) leaseUpTo(end uint64) error {
+	if end <= l.supply.lease.Load() {
+		return nil
+	}
+	l.supply.leasing.Lock()
+	defer l.supply.leasing.Unlock()
+	lease := max(l.supply.lease.Load(), end+leaseSegments/2*uint64(l.opts.SegmentSize))
+	if err := l.marks.save(func(m *marks) { m.lease, m.run, m.early = lease, l.run, l.opts.LogOnly }); err != nil {
+		return l.fail(err)
+	}
+	l.supply.lease.Store(lease)
+	return nil
+}
+
+func (l *Log) newSpare() (*segment, error) {
+	s, err := l.newFile(l.opts.SegmentSize)
+	if err != nil {
+		return nil, err
+	}
+	if err = s.file.Allocate(s.size); err == nil {
+		if l.opts.LogOnly {
+			s.mapping, err = s.file.Map(int(s.size))
+		} else {
+			s.staging, err = mmap.MapRegion(nil, int(s.size), mmap.COPY, mmap.ANON, 0)
+		}
+	}
+	if err != nil {
+		l.discard(s)
+		return nil, fullIfNoSpace(err)
+	}
+	if s.mapping != nil && l.supply.hot.Load() {
+		s.mapping.Populate()
+	}
+	return s, nil
+}
+
+// newFile makes a segment with no position yet, if the cap has room for size.
+func (l *Log) newFile(size int64) (*segment, error) {
+	if used := l.used.Add(size); l.opts.MaxDiskBytes > 0 && used > l.opts.MaxDiskBytes {
+		l.used.Add(-size)
+		return nil, fmt.Errorf("%w: %d of MaxDiskBytes %d are in use, and %d more are needed",
+			ErrFull, used-size, l.opts.MaxDiskBytes, size)
+	}
+	path := l.dir.path(openDir, fmt.Sprintf("%s-%d%s", l.run, l.supply.files.Add(1), vfs.TempSuffix))
+	file, err := l.dir.fs.Create(path)
+	if err != nil {
+		l.used.Add(-size)
+		return nil, fullIfNoSpace(err)
+	}
+	return &segment{header: header{Salt: rand.Uint32()}, path: path, file: file, size: size}, nil
+}
+
+// discard drops a segment that never entered the log. Recovery removes the
+// file if this cannot.
+func (l *Log) discard(s *segment) {
+	_ = s.free()
+	vfs.Release(s.file)
+	_ = l.dir.fs.Remove(s.path)
+	l.used.Add(-s.size)
+}

@@ -1,0 +1,171 @@
+package wal
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// syncInterval is how often a log that nobody asks is synced.
+	syncInterval = 500 * time.Millisecond
+	// gatherPause is how long a leader waits for the next producer to return.
+	gatherPause = 50 * time.Microsecond
+)
+
+// group is the group commit. Whoever needs a sync while none runs leads one
+// for all, so a lone producer never waits for another goroutine.
+type group struct {
+	mu      sync.Mutex
+	done    sync.Cond
+	leading bool
+
+	arrived atomic.Int32 // callers since the last sync began
+
+	// For the leader.
+	expected int32 // how many callers were around during the last sync
+	scratch  []*segment
+}
+
+// syncTo returns once end is durable.
+func (l *Log) syncTo(end uint64) error {
+	g := &l.group
+	if l.Durable() >= end {
+		return nil
+	}
+	g.arrived.Add(1)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for l.Durable() < end {
+		if g.leading {
+			g.done.Wait()
+			continue
+		}
+		if err := l.Err(); err != nil {
+			return err
+		}
+		g.leading = true
+		g.mu.Unlock()
+		l.lead()
+		g.mu.Lock()
+		g.leading = false
+		g.done.Broadcast()
+	}
+	return nil
+}
+
+// quiesce waits for a sync in flight.
+func (l *Log) quiesce() {
+	l.group.mu.Lock()
+	defer l.group.mu.Unlock()
+	for l.group.leading {
+		l.group.done.Wait()
+	}
+}
+
+func (l *Log) lead() {
+	g := &l.group
+	g.gather()
+	served, start := g.arrived.Swap(0), time.Now()
+	if err := l.flush(); err != nil {
+		_ = l.fail(err)
+	}
+	l.syncs.Observe(time.Since(start))
+	g.expected = served + g.arrived.Load()
+}
+
+// gather gives the producers that the last sync released a moment to come
+// back. Without it they split into two cohorts, each served every other sync.
+func (g *group) gather() {
+	var since time.Time
+	for seen := int32(-1); ; runtime.Gosched() {
+		n := g.arrived.Load()
+		switch {
+		case n >= g.expected:
+			return
+		case n != seen:
+			seen, since = n, time.Now()
+		case time.Since(since) > gatherPause:
+			return
+		}
+	}
+}
+
+// flush syncs all that is written, and publishes that as durable.
+func (l *Log) flush() error {
+	durable := l.Durable()
+	segments := l.group.scratch[:0]
+	l.mu.Lock()
+	for _, s := range l.open {
+		if s.written() > max(durable, s.Base) {
+			segments = append(segments, s)
+		}
+	}
+	l.mu.Unlock()
+	l.group.scratch = segments
+	defer clear(segments)
+
+	named, sealed := true, false
+	for _, s := range segments {
+		// Read before the sync: what is written during it is not covered.
+		written := s.written()
+		if err := s.sync(max(durable, s.Base), written); err != nil {
+			return err
+		}
+		durable, named = written, named && s.named
+		s.named = true
+	}
+	if !named {
+		if err := l.dir.fs.SyncDir(l.dir.path(openDir)); err != nil {
+			return err
+		}
+	}
+	if err := l.marks.update(func(m *marks) { m.durable = durable }); err != nil {
+		return err
+	}
+	l.durable.Store(durable)
+	l.synced.Fire()
+	for _, s := range segments {
+		sealed = sealed || s.sealedEnd.Load() != 0
+	}
+	if sealed {
+		l.archiveBell.Ring()
+	}
+	return nil
+}
+
+// WaitDurable starts a sync and waits until end is durable.
+func (l *Log) WaitDurable(ctx context.Context, end uint64) error {
+	if l.Durable() >= end {
+		return nil
+	}
+	l.syncBell.Ring()
+	if err := l.synced.Until(ctx, func() bool { return l.Durable() >= end || l.Err() != nil }); err != nil {
+		return err
+	}
+	if l.Durable() >= end {
+		return nil
+	}
+	return l.Err()
+}
+
+// syncLoop syncs for those who do not wait. A failure is kept in the log.
+func (l *Log) syncLoop(ctx context.Context) {
+	tick := time.NewTicker(syncInterval)
+	defer tick.Stop()
+	for l.Err() == nil {
+		select {
+		case <-l.syncBell:
+			_ = l.syncTo(l.Written())
+		case <-tick.C:
+			_ = l.syncTo(l.Written())
+			if err := l.marks.sync(); err != nil {
+				_ = l.fail(err)
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,245 @@
+package wal
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/internal/wake"
+)
+
+// The pauses of a reader that waits for another process, which cannot wake it.
+const (
+	firstPoll   = time.Millisecond
+	slowestPoll = 16 * time.Millisecond
+)
+
+// A View is a log as seen through its files, with or without a living writer.
+// It reads with pread and never repairs. It is safe for concurrent use.
+type View struct {
+	dir   directory
+	id    logID
+	marks vfs.File
+
+	mu       sync.Mutex
+	manifest manifest
+	archived []uint64 // as last listed
+}
+
+// OpenView opens the log in dir, or returns ErrNotLog.
+func OpenView(fsys vfs.FS, dir string) (*View, error) {
+	v := &View{dir: directory{fsys, dir}}
+	m, err := v.history(true)
+	if err != nil {
+		return nil, err
+	}
+	v.id = m.ID
+	if v.marks, err = fsys.Open(v.dir.path(marksName)); errors.Is(err, fs.ErrNotExist) {
+		err = &Damage{File: v.dir.path(marksName), Reason: "the file is missing"}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Close frees the view. Its readers are closed first.
+func (v *View) Close() { vfs.Release(v.marks) }
+
+// ID implements Source.
+func (v *View) ID() string { return v.id.String() }
+
+// HasWriter reports whether a process has the log open for writing.
+func (v *View) HasWriter() bool { return v.dir.fs.Locked(v.dir.path(lockName)) }
+
+// Reader implements Source. The reader scans, syncs, and only then shows a
+// frame, so it may go past what a dead writer had made durable.
+func (v *View) Reader(position uint64) *Reader {
+	r := newReader(v, position)
+	secured := none // the last segment whose name and forerunners were synced
+	r.secure = func(seg *segmentFile) error {
+		if seg.Base != secured {
+			if err := v.syncOpenSegments(); err != nil {
+				return err
+			}
+			secured = seg.Base
+		}
+		return seg.file.Sync()
+	}
+	return r
+}
+
+func (v *View) syncOpenSegments() error {
+	bases, err := v.dir.bases(openDir)
+	if err != nil {
+		return err
+	}
+	for _, base := range bases {
+		f, err := v.dir.fs.Open(v.dir.segmentPath(openDir, base))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // archived, and so durable
+		}
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Sync(), f.Close()); err != nil {
+			return err
+		}
+	}
+	return v.dir.fs.SyncDir(v.dir.path(openDir))
+}
+
+// Layout implements Source. It scans what is not yet durable to find the end.
+func (v *View) Layout() (Layout, error) {
+	h, err := v.horizon()
+	if err != nil {
+		return Layout{}, err
+	}
+	layout := Layout{Trimmed: h.trimmed, Durable: h.durable, End: h.durable}
+	// The deadline is for a writer that is faster than this scan.
+	deadline := time.Now().Add(time.Second)
+	ends := map[uint64]uint64{}
+	err = scan(newReader(v, h.durable), func(span Span) bool {
+		layout.End, ends[span.Segment] = span.End(), span.End()
+		return time.Now().Before(deadline) || !v.HasWriter()
+	})
+	if err != nil && !errors.Is(err, ErrTrimmed) {
+		return Layout{}, err
+	}
+	if layout.Segments, err = v.dir.extents(h.trimmed); err != nil {
+		return Layout{}, err
+	}
+	for i := range layout.Segments {
+		e := &layout.Segments[i]
+		e.End = max(e.Base, min(e.End, max(h.durable, ends[e.Base])))
+		layout.DiskBytes += e.Size
+	}
+	names, err := v.dir.fs.List(v.dir.path(openDir))
+	for _, name := range names {
+		if _, isSegment := parseSegmentName(name); !isSegment {
+			info, _ := v.dir.fs.Stat(v.dir.path(openDir, name)) // it may be gone
+			layout.DiskBytes += info.Size
+		}
+	}
+	return layout, err
+}
+
+// scan passes r's spans to visit until that returns false, and closes r.
+func scan(r *Reader, visit func(Span) bool) error {
+	defer r.Close()
+	for {
+		span, err := r.Read(1 << 20)
+		if err != nil || span.Empty() || !visit(span) {
+			return err
+		}
+	}
+}
+
+func (v *View) files() (directory, logID) { return v.dir, v.id }
+
+func (v *View) horizon() (horizon, error) {
+	m, err := readMarks(v.marks, v.dir.path(marksName))
+	return horizon{trimmed: m.trimmed, durable: m.durable, sound: m.durable, limit: none}, err
+}
+
+func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	// The archive may be long, so it is listed only when nothing else will do.
+	bases := v.archived
+	if fresh || len(bases) == 0 || bases[len(bases)-1] <= position {
+		if bases, err = v.dir.bases(openDir); err != nil {
+			return 0, 0, err
+		}
+		if fresh || len(bases) == 0 || bases[0] > position {
+			if v.archived, err = v.dir.bases(archiveDir); err != nil {
+				return 0, 0, err
+			}
+			bases = union(v.archived, bases)
+		}
+	}
+	at, next = around(position, len(bases), func(i int) uint64 { return bases[i] })
+	return at, next, nil
+}
+
+func (v *View) history(fresh bool) (manifest, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if fresh {
+		m, err := v.dir.loadManifest()
+		if err != nil {
+			return m, err
+		}
+		v.manifest = m
+	}
+	return v.manifest, nil
+}
+
+func (v *View) recall([]byte, uint64, uint64) (int, bool) { return 0, false }
+
+func (v *View) await(bell wake.Bell, _ horizon, idle int, _ bool) {
+	t := time.NewTimer(min(slowestPoll, firstPoll<<min(idle/8, 8)))
+	defer t.Stop()
+	select {
+	case <-t.C:
+	case <-bell:
+	}
+}
+
+// bases lists the segments in one of the two directories.
+func (d directory) bases(dir string) ([]uint64, error) {
+	names, err := d.fs.List(d.path(dir))
+	var bases []uint64
+	for _, name := range names {
+		if base, ok := parseSegmentName(name); ok {
+			bases = append(bases, base)
+		}
+	}
+	return bases, err
+}
+
+// union merges the lists of the two directories. Listing wal/ first, the way
+// that segments move, misses none.
+func union(archived, open []uint64) []uint64 {
+	bases := slices.Concat(archived, open)
+	slices.Sort(bases)
+	return slices.Compact(bases)
+}
+
+// extents describes the segments after trimmed by their sizes alone, so one
+// that is not archived may end before its End.
+func (d directory) extents(trimmed uint64) (Extents, error) {
+	open, err := d.bases(openDir)
+	if err != nil {
+		return nil, err
+	}
+	archived, err := d.bases(archiveDir)
+	if err != nil {
+		return nil, err
+	}
+	bases := union(archived, open)
+	var x Extents
+	for i, base := range bases {
+		e := Extent{Base: base}
+		info, err := d.fs.Stat(d.segmentPath(openDir, base))
+		if errors.Is(err, fs.ErrNotExist) {
+			info, err = d.fs.Stat(d.segmentPath(archiveDir, base))
+			e.Sealed = info.Modified
+		}
+		if errors.Is(err, fs.ErrNotExist) || base < trimmed {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		e.Size, e.End = info.Size, base+uint64(max(0, info.Size-headerSize))
+		if i+1 < len(bases) {
+			e.End = min(e.End, bases[i+1])
+		}
+		x = append(x, e)
+	}
+	return x, nil
+}
