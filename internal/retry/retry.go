@@ -4,6 +4,7 @@ package retry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -77,4 +78,12 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// Panicked turns what a user's code panicked with into a permanent error.
+func Panicked(value any) error {
+	if err, ok := value.(error); ok {
+		return Permanent(fmt.Errorf("panic: %w", err))
+	}
+	return Permanent(fmt.Errorf("panic: %v", value))
 }

@@ -1,0 +1,105 @@
+package cdcworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+// ErrBadPosition reports a position past the end of the log.
+var ErrBadPosition = errors.New("no such position")
+
+// resolve turns Oldest and Newest into positions, and refuses one that the log
+// does not hold.
+func resolve(layout wal.Layout, p event.Position) (event.Position, error) {
+	switch {
+	case p == event.Oldest:
+		return event.Position(layout.Trimmed), nil
+	case p == event.Newest:
+		return event.Position(layout.End), nil
+	case uint64(p) > layout.End:
+		return 0, fmt.Errorf("%w: %d is past the log's end, %d; give a position of this log", ErrBadPosition, p, layout.End)
+	default:
+		return p, layout.Keeps(uint64(p))
+	}
+}
+
+// pin keeps the consumer that choose makes from the log's layout. No segment
+// can be deleted in between.
+func pin(ctx context.Context, log wal.Source, meta metastore.Store, ledger *metastore.Ledger,
+	choose func(wal.Layout) (metastore.Consumer, error),
+) error {
+	lock, err := meta.LockRetention(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	layout, err := log.Layout()
+	if err != nil {
+		return err
+	}
+	c, err := choose(layout)
+	if err != nil {
+		return err
+	}
+	if err := layout.Keeps(uint64(c.Hold())); err != nil {
+		return err
+	}
+	return ledger.Pin(c)
+}
+
+// SetCursor makes a consumer's cursor, or moves that of one which is not running.
+func SetCursor(log wal.Source, meta metastore.Store, name string, after event.Position) error {
+	// Refused before anything is written; looked at again under the lock.
+	layout, err := log.Layout()
+	if err == nil {
+		_, err = resolve(layout, after)
+	}
+	if err != nil {
+		return err
+	}
+	lock, err := meta.Lock(name, metastore.Delivery)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	ledger, c, err := meta.OpenLedger(name)
+	if err != nil {
+		return err
+	}
+	defer ledger.Close()
+	if c == nil {
+		c = &metastore.Consumer{Name: name, Mode: metastore.Stopped}
+	}
+	ctx, cancel := context.WithTimeoutCause(context.Background(), time.Minute,
+		errors.New("another process has held the retention lock for a minute; see whether it is suspended"))
+	defer cancel()
+	err = pin(ctx, log, meta, ledger, func(layout wal.Layout) (_ metastore.Consumer, err error) {
+		c.Position, err = resolve(layout, after)
+		c.Through, c.Moved, c.Error = c.Position, true, ""
+		c.Resets++
+		return *c, err
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// RemoveConsumer forgets a consumer that is not running.
+func RemoveConsumer(meta metastore.Store, name string) error {
+	if _, err := meta.Consumer(name); errors.Is(err, metastore.ErrUnknownConsumer) {
+		return err
+	}
+	lock, err := meta.Lock(name, metastore.Delivery)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	return meta.RemoveConsumer(name)
+}

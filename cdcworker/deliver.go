@@ -1,0 +1,229 @@
+package cdcworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/metastore"
+)
+
+// lastFlush bounds the flush that follows a cancelled context.
+const lastFlush = 5 * time.Second
+
+// courier is the part of a tenure that belongs to the goroutine which calls
+// the consumer.
+type courier struct {
+	delivered atomic.Uint64 // others may read it
+
+	flusher   consumer.Flusher // or nil
+	unflushed time.Time        // when the oldest call since the last flush began
+	resumes   bool
+	anchored  uint64 // the segment in which Resume was last asked
+
+	// The failures since the consumer last got further than ever.
+	furthest     event.Position
+	attempts     int
+	failingSince time.Time
+	pauses       *retry.Backoff
+}
+
+// deliver runs attempts until one ends the tenure. It reports false and no
+// error for a handover.
+func (t *tenure) deliver(ctx context.Context) (done bool, err error) {
+	t.flusher, _ = t.cfg.Consumer.(consumer.Flusher)
+	t.furthest = event.Position(t.handled.Load())
+	t.pauses = retry.NewBackoff(t.cfg.FirstPause, t.cfg.LongestPause)
+	for {
+		if err = t.resume(ctx); err == nil {
+			done, err = t.attempt(ctx)
+		}
+		switch {
+		case err == nil:
+			return done, nil
+		case ctx.Err() != nil && (!retry.IsPermanent(err) || errors.Is(err, ctx.Err())):
+			return false, ctx.Err()
+		case retry.IsPermanent(err):
+			return false, err
+		}
+		if again, err := t.backOff(ctx, err); !again {
+			return false, err
+		}
+	}
+}
+
+// attempt delivers until an error, a stop or a handover.
+func (t *tenure) attempt(ctx context.Context) (done bool, err error) {
+	f := t.feed
+	for {
+		mode := t.review(f.position)
+		switch until := t.stop(); {
+		case f.reached(until):
+			return true, t.flush(ctx)
+		case ctx.Err() != nil:
+			return false, t.windDown(ctx)
+		case mode == metastore.Stopped && !f.txOpen:
+			return false, t.flush(ctx)
+		}
+		f.reader.FilesOnly = mode != metastore.Online
+		b, ok, err := f.next(t.stop())
+		if err != nil {
+			// What came before the damage is good.
+			return false, retry.Permanent(errors.Join(err, t.flush(ctx)))
+		}
+		if ok {
+			err = t.hand(ctx, b)
+		} else if err = t.flush(ctx); err == nil {
+			t.recovered()
+			f.reader.Wait()
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+}
+
+// hand gives b to the consumer, and flushes if that is due.
+func (t *tenure) hand(ctx context.Context, b batch) error {
+	c, f := t.cfg.Consumer, t.feed
+	began := time.Now()
+	if len(b.events) > 0 {
+		if err := t.call(began, func() error { return c.OnEvents(ctx, b.events) }); err != nil {
+			return err
+		}
+		t.delivery.Observe(time.Duration(began.UnixNano()-b.oldest) + time.Since(began))
+		t.mu.Lock()
+		t.totals.events += uint64(len(b.events))
+		t.mu.Unlock()
+	}
+	if b.notice != nil {
+		err := t.call(began, func() error { return consumer.Notify(ctx, c, *b.notice) })
+		if _, hears := c.(consumer.Noticer); err != nil && !hears {
+			// The consumer did not fail, so what it has buffered is still good.
+			return errors.Join(err, t.flushUpTo(ctx, event.Position(t.delivered.Load())))
+		} else if err != nil {
+			return err
+		}
+	}
+	t.delivered.Store(uint64(f.position))
+	if t.flusher != nil && t.unflushed.IsZero() && (len(b.events) > 0 || b.notice != nil) {
+		t.unflushed = began
+	}
+	if t.unflushed.IsZero() || began.Sub(t.unflushed) >= t.cfg.FlushEvery || t.resumes && f.segment != t.anchored {
+		return t.flush(ctx)
+	}
+	return nil
+}
+
+// flush moves handled up to delivered, unless that would split a transaction
+// for a consumer that buffers.
+func (t *tenure) flush(ctx context.Context) error {
+	f := t.feed
+	if f.txOpen && t.flusher != nil {
+		return nil
+	}
+	if err := t.flushUpTo(ctx, event.Position(t.delivered.Load())); err != nil {
+		return err
+	}
+	if t.resumes && f.segment != t.anchored && !f.txOpen {
+		return t.anchor(ctx)
+	}
+	return nil
+}
+
+func (t *tenure) flushUpTo(ctx context.Context, position event.Position) error {
+	if !t.unflushed.IsZero() {
+		if err := t.call(time.Now(), func() error { return t.flusher.Flush(ctx) }); err != nil {
+			return err
+		}
+		t.unflushed = time.Time{}
+	}
+	if t.handled.Swap(uint64(position)) != uint64(position) {
+		t.cfg.Progress.Fire()
+	}
+	if position > t.furthest {
+		t.furthest = position
+		t.recovered()
+	}
+	return nil
+}
+
+// windDown flushes after ctx has ended, and returns ctx's error.
+func (t *tenure) windDown(ctx context.Context) error {
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastFlush)
+	defer cancel()
+	if err := t.flush(grace); err != nil {
+		t.failed(err)
+	}
+	return ctx.Err()
+}
+
+// call runs one of the consumer's methods, and turns a panic into an error.
+func (t *tenure) call(now time.Time, method func() error) (err error) {
+	t.busySince.Store(now.UnixNano())
+	defer func() {
+		t.busySince.Store(0)
+		if p := recover(); p != nil {
+			t.cfg.Logger.Error("the consumer panicked", "panic", p, "stack", string(debug.Stack()))
+			err = retry.Panicked(p)
+		}
+	}()
+	return method()
+}
+
+func (t *tenure) failed(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failure = err
+	t.totals.retries++
+	t.noteError(err)
+}
+
+func (t *tenure) recovered() {
+	if t.attempts == 0 {
+		return
+	}
+	t.cfg.Logger.Info("the consumer works again", "attempts", t.attempts)
+	t.attempts = 0
+	t.pauses.Reset()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failure, t.state.Error = nil, ""
+}
+
+// backOff pauses after a failure, and reports whether to try again. If not,
+// it returns the reason, or nil for a handover.
+func (t *tenure) backOff(ctx context.Context, cause error) (again bool, err error) {
+	t.failed(cause)
+	if t.attempts++; t.attempts == 1 {
+		t.failingSince = time.Now()
+	}
+	pause, failing := t.pauses.Next(cause), time.Since(t.failingSince)
+	if t.attempts == t.cfg.MaxAttempts || t.cfg.RetryFor > 0 && failing >= t.cfg.RetryFor {
+		return false, fmt.Errorf("gave up after %d attempts in %s: %w", t.attempts, failing.Round(time.Millisecond), cause)
+	}
+	if t.cfg.RetryFor > 0 {
+		pause = min(pause, t.cfg.RetryFor-failing)
+	}
+	t.cfg.Logger.Warn("the consumer failed; retrying", "error", cause, "attempt", t.attempts, "pause", pause.Round(time.Millisecond))
+	timer := time.NewTimer(pause)
+	defer timer.Stop()
+	for {
+		select {
+		case <-timer.C:
+			return true, nil
+		case <-ctx.Done():
+			return false, ctx.Err()
+		case <-t.leave:
+			if t.review(event.Position(t.handled.Load())) == metastore.Stopped {
+				return false, nil
+			}
+		}
+	}
+}

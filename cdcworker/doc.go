@@ -1,0 +1,17 @@
+// Package cdcworker delivers a log to one consumer: it turns records into
+// events, cuts batches, retries, checkpoints and changes mode.
+//
+// The same [Worker] runs in the host, in a backup process and in a follower.
+// What it should be doing is decided by a pure function, in machine.go. While
+// it holds the right to deliver, which is called a tenure, it has two
+// goroutines: the caller's calls the consumer, and a supervisor checkpoints and
+// watches for reasons to change mode, so that neither waits for the other.
+//
+// A tenure keeps three positions in order:
+//
+//	saved <= handled <= delivered
+//
+// Delivered is past the last call that returned nil, handled is past the last
+// flush, and saved is in the metastore. An error takes delivery back to
+// handled, and a crash to saved.
+package cdcworker

@@ -1,0 +1,127 @@
+package cdcworker
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/wal"
+)
+
+// A feed turns a log's frames into batches.
+type feed struct {
+	reader    *wal.Reader
+	logID     string
+	resets    uint64
+	maxEvents int
+	maxBytes  int
+
+	position event.Position // after the last batch
+	txOpen   bool           // a source's transaction is open there
+	segment  uint64         // that the last batch came from
+
+	span    wal.Span
+	run     string
+	history event.History
+	decoder event.Decoder
+	events  []event.Event
+	huge    bool // events points into a buffer that the reader will let go
+}
+
+// A batch is valid until the feed's next. With neither events nor a notice it
+// covers frames that only moved a source's state.
+type batch struct {
+	events []event.Event
+	notice *event.Notice // follows the events
+	oldest int64         // when its first frame was appended
+}
+
+func newFeed(log wal.Source, after event.Position, opts *Options) *feed {
+	return &feed{
+		reader: log.Reader(uint64(after)), logID: log.ID(), position: after,
+		maxEvents: opts.BatchEvents, maxBytes: opts.BatchBytes,
+	}
+}
+
+func (f *feed) moveTo(after event.Position) {
+	f.reader.MoveTo(uint64(after))
+	f.position, f.txOpen, f.span = after, false, wal.Span{}
+}
+
+// reached reports whether the feed has got to until, with no transaction open.
+// The next frame may start past until if a crash skipped the positions between.
+func (f *feed) reached(until event.Position) bool {
+	return !f.txOpen && (f.position >= until || !f.span.Empty() && event.Position(f.span.Start) >= until)
+}
+
+// next returns the next batch, which goes no further than until needs. It
+// reports false if the log has nothing more yet.
+func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
+	if f.huge {
+		f.events, f.decoder, f.huge = nil, event.Decoder{}, false
+	}
+	if f.span.Empty() {
+		if f.span, err = f.reader.Read(f.maxBytes); err != nil || f.span.Empty() {
+			return b, false, err
+		}
+		f.huge = f.span.End()-f.span.Start > 4*uint64(max(f.maxBytes, 1<<20))
+	}
+	if f.history == "" || f.span.Run != f.run {
+		f.run, f.history = f.span.Run, event.NewHistory(f.logID, f.span.Run, f.resets)
+	}
+	if f.span.Gap != nil && !f.reached(until) {
+		return f.gap(), true, nil
+	}
+	f.segment, f.events = f.span.Segment, f.events[:0]
+	for b.notice == nil && !f.span.Empty() && !f.reached(until) {
+		record, end := f.span.Peek()
+		count, err := f.decoder.Open(record)
+		if err == nil && len(f.events) > 0 && len(f.events)+count > f.maxEvents {
+			break
+		}
+		if err == nil {
+			err = f.take(&b, event.Position(end))
+		}
+		if err != nil {
+			return b, false, fmt.Errorf("%w: the frame at position %d holds a %w", format.ErrCorrupt, f.span.Start, err)
+		}
+		f.span.Skip(end)
+	}
+	b.events = f.events[:len(f.events):len(f.events)]
+	return b, true, nil
+}
+
+// take adds the decoder's open record to b.
+func (f *feed) take(b *batch, end event.Position) (err error) {
+	if f.events, err = f.decoder.Events(f.events, end, f.history); err != nil {
+		return err
+	}
+	if event.Position(f.span.Start) < f.position { // a cursor in the middle of an append
+		seen := 0
+		for seen < len(f.events) && f.events[seen].Position <= f.position {
+			seen++
+		}
+		f.events = f.events[seen:]
+	}
+	h := &f.decoder.Header
+	if b.oldest == 0 {
+		b.oldest = h.Time
+	}
+	if h.Notice != 0 {
+		b.notice = &event.Notice{
+			Kind: h.Notice, Text: h.Text, Position: end, Source: h.Source, Time: time.Unix(0, h.Time).UTC(), History: f.history,
+		}
+	}
+	f.position, f.txOpen = end, h.Continues
+	return nil
+}
+
+func (f *feed) gap() batch {
+	gap := f.span.Gap
+	f.position, f.txOpen, f.span = event.Position(gap.To), false, wal.Span{}
+	return batch{notice: &event.Notice{
+		Kind: event.Gap, Position: f.position, Time: time.Now().UTC(), History: f.history,
+		Text: fmt.Sprintf("a repair gave up the changes after position %d up to %d (%s: %s)", gap.From, gap.To, gap.File, gap.Reason),
+	}}
+}

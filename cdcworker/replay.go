@@ -1,0 +1,102 @@
+package cdcworker
+
+import (
+	"context"
+	"sort"
+	"time"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/wal"
+)
+
+// Replay yields the events after a position, until yield returns false. It
+// ends at the log's present end, unless it follows. It keeps no cursor.
+func Replay(ctx context.Context, log wal.Source, after event.Position, follow bool, yield func(event.Event) bool) error {
+	layout, err := log.Layout()
+	if err != nil {
+		return err
+	}
+	if after, err = resolve(layout, after); err != nil {
+		return err
+	}
+	until := event.Position(layout.End)
+	if follow {
+		until = never
+	}
+	opts := Defaults(nil)
+	f := newFeed(log, after, &opts)
+	defer f.reader.Close()
+	defer context.AfterFunc(ctx, f.reader.Interrupt)()
+	for ctx.Err() == nil && !f.reached(until) {
+		b, ok, err := f.next(until)
+		if err != nil {
+			return err
+		}
+		if !ok {
+			f.reader.Wait()
+		}
+		for i := range b.events {
+			if !yield(b.events[i]) {
+				return nil
+			}
+		}
+		if b.notice != nil {
+			if err := consumer.Unheard(*b.notice); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// TimeAfter returns when the first frame after a position was appended, or
+// the zero time if there is none that can be read.
+func TimeAfter(log wal.Source, after event.Position) time.Time {
+	r := log.Reader(uint64(after))
+	defer r.Close()
+	var d event.Decoder
+	span, _ := r.Read(1)
+	record, _ := span.Peek()
+	if _, err := d.Open(record); err != nil {
+		return time.Time{}
+	}
+	return time.Unix(0, d.Header.Time)
+}
+
+// PositionAt returns the position after which come the changes appended at or
+// after t, or ErrTrimmed if some of those may have been deleted.
+func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
+	layout, err := log.Layout()
+	if err != nil {
+		return 0, err
+	}
+	segments := layout.Segments
+	later := sort.Search(len(segments), func(i int) bool {
+		return !TimeAfter(log, event.Position(segments[i].Base)).Before(t)
+	})
+	if later == 0 {
+		if len(segments) == 0 && t.After(time.Now()) {
+			return event.Position(layout.End), nil
+		}
+		return 0, layout.Keeps(0)
+	}
+	position := min(segments[later-1].Base, layout.End)
+	r := log.Reader(position)
+	defer r.Close()
+	var d event.Decoder
+	for position < layout.End {
+		span, err := r.Read(1 << 20)
+		if err != nil || span.Empty() {
+			return event.Position(position), err
+		}
+		for record, end := span.Peek(); record != nil; record, end = span.Peek() {
+			if _, err := d.Open(record); err != nil || !time.Unix(0, d.Header.Time).Before(t) {
+				return event.Position(position), err
+			}
+			position = end
+			span.Skip(end)
+		}
+	}
+	return event.Position(position), nil
+}

@@ -1,0 +1,101 @@
+package cdcworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+// resume takes the feed to where delivery goes on: after the consumer's own
+// cursor if it keeps one, and else after the last flush.
+func (t *tenure) resume(ctx context.Context) error {
+	t.unflushed = time.Time{}
+	stored, err := t.ask(ctx)
+	if t.resumes = !errors.Is(err, errors.ErrUnsupported); t.resumes && err != nil {
+		return err
+	}
+	was := t.status(0)
+	if !t.pinned || was.Moved || was.Resumes != t.resumes || t.resumes && stored != was.Stored {
+		err = t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) error { return t.reconcile(c, stored, layout) })
+		if err != nil {
+			return retry.Permanent(err)
+		}
+	} else if t.resumes {
+		t.handled.Store(uint64(was.Through))
+	}
+	position := t.handled.Load()
+	t.delivered.Store(position)
+	t.feed.moveTo(event.Position(position))
+	t.cfg.Progress.Fire()
+	return nil
+}
+
+func (t *tenure) ask(ctx context.Context) (stored event.Cursor, err error) {
+	err = t.call(time.Now(), func() (err error) {
+		stored, err = consumer.Resume(ctx, t.cfg.Consumer)
+		return err
+	})
+	return stored, err
+}
+
+// reconcile brings c in line with the cursor that the consumer has stored.
+func (t *tenure) reconcile(c *metastore.Consumer, stored event.Cursor, layout wal.Layout) (err error) {
+	moved := c.Moved
+	if c.Resumes, c.Moved = t.resumes, false; !t.resumes {
+		return nil
+	}
+	switch {
+	case moved || stored == c.Stored:
+	case stored == "": // the target has been emptied
+		c.Through, err = resolve(layout, t.cfg.Start)
+	default:
+		c.Through, err = t.vouch(stored)
+	}
+	c.Stored, c.Position = stored, c.Through
+	return err
+}
+
+// vouch returns the position of a cursor that this log handed out.
+func (t *tenure) vouch(stored event.Cursor) (event.Position, error) {
+	const remedy = "empty the target, or say where to go on with walrill consumer reset"
+	history, position, err := stored.Split()
+	if err != nil {
+		return 0, err
+	}
+	if id := t.cfg.Log.ID(); history.Log() != id {
+		return 0, fmt.Errorf("%w: the target was fed from log %s, and this is log %s; %s", event.ErrBadCursor, history.Log(), id, remedy)
+	}
+	verdict, err := wal.Vouch(t.cfg.Log, history.Run(), uint64(position))
+	switch {
+	case err != nil:
+		return 0, err
+	case verdict == wal.Foreign:
+		return 0, fmt.Errorf("%w: the target is at position %d of a history that this directory does not have, as after a restore from a copy; %s",
+			event.ErrBadCursor, position, remedy)
+	case verdict == wal.Lost:
+		t.cfg.Logger.Warn("the target holds LogOnly appends that a power cut took from the log", "position", position)
+	}
+	return position, nil
+}
+
+// anchor learns, right after a flush, which stored cursor stands for all that
+// is handled. Only then may the log behind it go: a consumer that ignores
+// events stores nothing, and must not come back to a deleted position.
+func (t *tenure) anchor(ctx context.Context) error {
+	stored, err := t.ask(ctx)
+	if err != nil {
+		return err
+	}
+	t.anchored = t.feed.segment
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.state.Stored, t.state.Through = stored, event.Position(t.handled.Load())
+	return nil
+}

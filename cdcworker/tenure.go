@@ -1,0 +1,253 @@
+package cdcworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+const (
+	// checkpointEvery bounds what a consumer sees again after a crash.
+	checkpointEvery = 250 * time.Millisecond
+	// A call is shown to other processes once it has run for slowCall.
+	slowCall = time.Second
+)
+
+// A tenure is one unbroken hold of the right to deliver.
+type tenure struct {
+	*Worker
+	feed *feed
+
+	handled   atomic.Uint64
+	busySince atomic.Int64 // of the call in flight, in nanoseconds; else 0
+	leave     wake.Bell    // rung when the machine says Stopped
+	nudge     wake.Bell    // asks the supervisor for a checkpoint
+
+	state metastore.Consumer // under Worker.mu
+
+	saving sync.Mutex
+	ledger *metastore.Ledger // nil once closed
+	saved  metastore.Consumer
+	pinned bool // the metastore knows the consumer
+
+	courier
+}
+
+// serve delivers under lock until it is time to hand over, or else done.
+func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error) {
+	defer lock.Unlock()
+	ledger, saved, err := w.cfg.Meta.OpenLedger(w.cfg.Name)
+	if err != nil {
+		return false, err
+	}
+	t := &tenure{Worker: w, ledger: ledger, leave: wake.NewBell(), nudge: wake.NewBell()}
+	defer t.closeLedger()
+	if err := t.load(ctx, saved); err != nil {
+		return false, err
+	}
+	t.feed = newFeed(w.cfg.Log, t.state.Position, &w.cfg.Options)
+	t.feed.resets = t.state.Resets
+	defer t.feed.reader.Close()
+	defer context.AfterFunc(ctx, t.feed.reader.Interrupt)()
+
+	t.review(t.state.Position)
+	w.tenure.Store(t)
+	w.cfg.Progress.Fire()
+	watching, stopWatching := context.WithCancel(context.Background())
+	var supervisor sync.WaitGroup
+	supervisor.Go(func() { t.supervise(watching) })
+	// Deferred, so that a callback which ends its goroutine leaves nothing behind.
+	defer func() {
+		stopWatching()
+		supervisor.Wait()
+		if saveErr := t.finish(ctx, done, err); saveErr != nil {
+			done, err = false, errors.Join(err, fmt.Errorf("saving the cursor: %w", saveErr))
+		}
+		w.tenure.Store(nil)
+		w.cfg.Progress.Fire()
+	}()
+	return t.deliver(ctx)
+}
+
+// load starts from the saved state, or makes the consumer if there is none.
+func (t *tenure) load(ctx context.Context, saved *metastore.Consumer) error {
+	if saved != nil {
+		t.state, t.saved, t.pinned = *saved, *saved, true
+		if saved.Mode != metastore.Stopped {
+			t.state.Enter(metastore.Stopped, fmt.Sprintf("the process that had it %s died", saved.Mode), t.who)
+		}
+	} else {
+		t.state = metastore.Consumer{Name: t.cfg.Name, Mode: metastore.Stopped}
+		err := t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) (err error) {
+			c.Position, err = resolve(layout, t.cfg.Start)
+			c.Through = c.Position
+			return err
+		})
+		// The start may not matter: the consumer may know where it is.
+		if _, resumes := t.cfg.Consumer.(consumer.Resumer); resumes && errors.Is(err, wal.ErrTrimmed) {
+			t.state.Position, t.state.Through, err = t.cfg.Start, t.cfg.Start, nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.state.Error = ""
+	t.handled.Store(uint64(t.state.Position))
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// The machine has been guessing from the published position.
+	t.machine.mode = metastore.Stopped
+	return nil
+}
+
+// pin changes the state in a way that may hold more of the log, and saves it.
+func (t *tenure) pin(ctx context.Context, change func(*metastore.Consumer, wal.Layout) error) error {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	c := t.status(slowCall)
+	err := pin(ctx, t.cfg.Log, t.cfg.Meta, t.ledger, func(layout wal.Layout) (metastore.Consumer, error) {
+		err := change(&c, layout)
+		return c, err
+	})
+	if err != nil {
+		return err
+	}
+	t.saved, t.pinned = c, true
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.state
+	s.Position, s.Resumes, s.Stored, s.Through, s.Moved = c.Position, c.Resumes, c.Stored, c.Through, c.Moved
+	t.handled.Store(uint64(c.Position))
+	return nil
+}
+
+// review steps the machine and records a change of mode. It returns the mode.
+func (t *tenure) review(position event.Position) metastore.Mode {
+	t.mu.Lock()
+	m := t.step(position)
+	changed := m.mode != t.state.Mode && m.mode != metastore.Stopped
+	if changed {
+		t.enter(m.mode, m.reason)
+	}
+	t.mu.Unlock()
+	if changed {
+		t.cfg.Logger.Debug("mode changed", "mode", m.mode, "reason", m.reason, "position", position)
+		t.nudge.Ring()
+	}
+	return m.mode
+}
+
+// enter needs Worker.mu.
+func (t *tenure) enter(mode metastore.Mode, reason string) {
+	t.state.Position = event.Position(t.handled.Load())
+	t.state.Enter(mode, reason, t.who)
+	t.totals.modeChanges++
+}
+
+// supervise checkpoints and changes mode, also while a callback hangs.
+func (t *tenure) supervise(ctx context.Context) {
+	every := checkpointEvery
+	if t.cfg.Role == Backup {
+		every = standbyPoll // a host may be waiting
+	}
+	tick := time.NewTicker(every)
+	defer tick.Stop()
+	var last time.Time
+	var failing bool
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.nudge:
+		case now := <-tick.C:
+			t.probe()
+			if t.review(event.Position(t.delivered.Load())) == metastore.Stopped {
+				t.leave.Ring()
+				t.feed.reader.Interrupt()
+			}
+			if now.Sub(last) < checkpointEvery-standbyPoll {
+				continue
+			}
+			last = now
+		}
+		// Delivery goes on: an old cursor costs repeats, never a loss.
+		err := t.checkpoint()
+		if err != nil && !failing {
+			t.cfg.Logger.Error("cannot save the cursor; trying again", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+// status returns the state as it is now, with a call that has run for longer
+// than busyAfter.
+func (t *tenure) status(busyAfter time.Duration) metastore.Consumer {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.state
+	c.Position = event.Position(t.handled.Load())
+	c.Events, c.Retries, c.ModeChanges = t.totals.events, t.totals.retries, t.totals.modeChanges
+	c.BusySince = time.Time{}
+	if since := t.busySince.Load(); since != 0 && time.Since(time.Unix(0, since)) > busyAfter {
+		c.BusySince = time.Unix(0, since).UTC()
+	}
+	return c
+}
+
+func (t *tenure) checkpoint() error {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	c := t.status(slowCall)
+	if t.ledger == nil || !t.pinned || reflect.DeepEqual(c, t.saved) {
+		return nil
+	}
+	if err := t.ledger.Save(c); err != nil {
+		return err
+	}
+	t.saved = c
+	return nil
+}
+
+// finish writes the tenure's last stop record together with its cursor.
+func (t *tenure) finish(ctx context.Context, done bool, err error) error {
+	t.mu.Lock()
+	reason := t.machine.reason
+	switch {
+	case done:
+		reason = "it reached its stop position"
+	case ctx.Err() != nil:
+		reason = "it was stopped"
+	case err != nil:
+		reason = "it failed"
+		t.noteError(err)
+	}
+	if t.state.Mode != metastore.Stopped {
+		t.enter(metastore.Stopped, reason)
+	}
+	t.mu.Unlock()
+	return t.checkpoint()
+}
+
+// noteError needs Worker.mu.
+func (t *tenure) noteError(err error) {
+	text := fmt.Sprintf("%.2000s", err.Error())
+	t.state.Error, t.state.LastError, t.state.LastErrorTime = text, text, time.Now().UTC()
+}
+
+func (t *tenure) closeLedger() {
+	t.saving.Lock()
+	defer t.saving.Unlock()
+	t.ledger.Close()
+	t.ledger = nil
+}
