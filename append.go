@@ -1,0 +1,104 @@
+package walrill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/wal"
+)
+
+// Append adds changes to the log atomically, and returns the position of the
+// last once they are as safe as the Durability says. With no changes it
+// returns End.
+//
+// It heeds ctx only before it has begun to write, and keeps none of the
+// caller's bytes. An error means that nothing was written, except for
+// ErrUnknownOutcome.
+func (e *Engine) Append(ctx context.Context, changes ...Change) (Position, error) {
+	select {
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	default:
+	}
+	size, plain := event.PlainSize(changes)
+	if !plain || size > event.MaxAppend || len(changes) == 0 {
+		return e.appendAny(ctx, changes)
+	}
+	now := e.clock.unixNano()
+	return e.write(ctx, size, func(record []byte) { event.PutPlain(record, now, changes) })
+}
+
+// scratch is the memory for encoding changes that are not plain.
+type scratch struct {
+	header  []byte
+	changes event.Encoder
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (e *Engine) appendAny(ctx context.Context, changes []Change) (Position, error) {
+	if err := event.Check(changes); err != nil {
+		return 0, err
+	}
+	if len(changes) == 0 {
+		return e.End(), nil
+	}
+	s := scratches.Get().(*scratch)
+	for i := range changes {
+		s.changes.Add(&changes[i])
+	}
+	h := event.Header{Time: e.clock.unixNano()}
+	s.header = h.Append(s.header[:0], len(changes))
+	body := s.changes.Bytes()
+	end, err := e.write(ctx, len(s.header)+len(body), func(record []byte) { copy(record[copy(record, s.header):], body) })
+	if s.changes.Reset(); cap(body) <= 1<<20 {
+		scratches.Put(s)
+	}
+	return end, err
+}
+
+func (e *Engine) write(ctx context.Context, size int, fill func([]byte)) (Position, error) {
+	end, err := e.log.Append(ctx, size, fill)
+	if err != nil {
+		return e.rewrite(ctx, err, size, fill)
+	}
+	return Position(end), nil
+}
+
+// rewrite follows a write that failed, and tries again if room can be made.
+func (e *Engine) rewrite(ctx context.Context, cause error, size int, fill func([]byte)) (Position, error) {
+	if errors.Is(cause, wal.ErrTooLarge) {
+		return 0, fmt.Errorf("%w: %w", ErrTooLarge, cause)
+	}
+	if !errors.Is(cause, ErrFull) {
+		return 0, cause
+	}
+	ctx, done, err := e.others.begin(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer done()
+	var end uint64
+	err = e.keeper.Retry(ctx, cause, wal.FileSize(size), func() (err error) {
+		end, err = e.log.Append(ctx, size, fill)
+		return err
+	})
+	return Position(end), interrupted(ctx, err, nil)
+}
+
+// End returns the position of the last change appended, or 0 for a new log.
+// Where sources run it may be further on, past their state and notices.
+func (e *Engine) End() Position { return Position(e.log.Written()) }
+
+// Sync returns once all appended so far survives a power cut.
+func (e *Engine) Sync(ctx context.Context) error {
+	return e.others.run(ctx, func(ctx context.Context) error {
+		if err := e.log.WaitDurable(ctx, e.log.Written()); err != nil {
+			return err
+		}
+		return e.log.Err()
+	})
+}

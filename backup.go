@@ -1,0 +1,76 @@
+package walrill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/wal"
+)
+
+// Backup stands in for the host, from another process. It delivers to c under
+// the consumer's name whenever the host does not: because it is dead, is not
+// consuming, was stopped by an operator, or has handed over after an overflow.
+// It hands back as soon as the host asks. Either may start first.
+//
+// It blocks, and returns as Consume does.
+func Backup(ctx context.Context, dir, name string, c Consumer, opts ...ConsumeOption) error {
+	return deliverBeside(ctx, vfs.OS{}, cdcworker.Backup, dir, name, c, opts)
+}
+
+// Follow delivers to a consumer that the host never runs, from another process,
+// whether the host is alive or not. It blocks, and returns as Consume does.
+func Follow(ctx context.Context, dir, name string, c Consumer, opts ...ConsumeOption) error {
+	return deliverBeside(ctx, vfs.OS{}, cdcworker.Follower, dir, name, c, opts)
+}
+
+func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, name string, c Consumer, opts []ConsumeOption) error {
+	d, err := newDir(fsys, dir)
+	if err != nil {
+		return err
+	}
+	cfg := cdcworker.Config{Options: consumeOptions(slog.Default(), opts), Role: role, Name: name, Consumer: c, Meta: d.meta}
+	if _, err := cdcworker.New(cfg); err != nil {
+		return err // before any wait
+	}
+	view, err := d.awaitLog(ctx, cfg.Options)
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	if err := d.meta.Init(); err != nil {
+		return err
+	}
+	cfg.Log = view
+	w, err := cdcworker.New(cfg)
+	if err != nil {
+		return err
+	}
+	err = w.Run(ctx)
+	return of(ctx, "consumer", name, interrupted(ctx, err, w.Failure()))
+}
+
+// awaitLog waits for a host to make the log, unless the directory holds
+// something else or the caller wants only what is there now.
+func (d *Dir) awaitLog(ctx context.Context, opts cdcworker.Options) (*wal.View, error) {
+	for first := true; ; first = false {
+		view, err := wal.OpenView(d.fs, d.path)
+		if !errors.Is(err, ErrNotLog) || opts.Until == Newest {
+			return view, err
+		}
+		if err := wal.Vet(d.fs, d.path); err != nil {
+			return nil, err
+		}
+		if first {
+			opts.Logger.Info("waiting for a host to make the log", "dir", d.path)
+		}
+		if ended := retry.Sleep(ctx, 20*time.Millisecond); ended != nil {
+			return nil, fmt.Errorf("%w, while retrying: %w", ended, err)
+		}
+	}
+}

@@ -1,0 +1,177 @@
+package walrill
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+// A delivery is one call of Consume.
+type delivery struct {
+	*cdcworker.Worker
+	ended   atomic.Bool
+	failure error // what ended it, other than a context; set before ended
+}
+
+// Consume delivers the log to c, in order and at least once, from where the
+// consumer of that name left off. It blocks, and saves the cursor before it
+// returns: ctx.Err() when ctx ends, ErrClosed after Close, nil after Shutdown
+// or at Until, and otherwise what made it give up.
+//
+// The name holds the log back from its first use until RemoveConsumer.
+func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...ConsumeOption) (err error) {
+	w, err := cdcworker.New(cdcworker.Config{
+		Options: consumeOptions(e.opts.Logger, opts), Role: cdcworker.Host, Name: name, Consumer: c,
+		Log: e.log, Meta: e.meta, OnlineBuffer: e.opts.OnlineBuffer, Behind: e.log.Behind, Progress: &e.progress,
+	})
+	if err != nil {
+		return err
+	}
+	ctx, done, err := e.consuming.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
+	d := &delivery{Worker: w}
+	if err := e.enrol(name, d); err != nil {
+		return err
+	}
+	defer func() {
+		if ctx.Err() == nil {
+			d.failure = err
+		}
+		d.ended.Store(true)
+	}()
+	err = w.Run(ctx)
+	return of(ctx, "consumer", name, interrupted(ctx, err, w.Failure()))
+}
+
+func (e *Engine) enrol(name string, d *delivery) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if old := e.consumers[name]; old != nil && !old.ended.Load() {
+		return fmt.Errorf("consumer %q is %w in this process; give each Consume a name of its own", name, ErrBusy)
+	}
+	e.consumers[name] = d
+	if e.drainTo != nil {
+		d.Drain(*e.drainTo)
+	}
+	return nil
+}
+
+// drain has every consumer stop at the end of the log, which is frozen.
+func (e *Engine) drain() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.drainTo = new(e.End())
+	for _, d := range e.consumers {
+		d.Drain(*e.drainTo)
+	}
+}
+
+func (e *Engine) deliveries() []*delivery {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Values(e.consumers))
+}
+
+func (e *Engine) delivery(name string) *delivery {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.consumers[name]
+}
+
+const (
+	// waitPoll is how often Wait looks at a consumer of another process.
+	waitPoll = 10 * time.Millisecond
+	// restartGrace is how long Wait gives a failed consumer to be started again.
+	restartGrace = time.Second
+)
+
+// Wait returns once the named consumer has handled p, and flushed it if it
+// buffers: so a host can read its own writes. The consumer may run in any
+// process, and need not have started. If its Consume has failed for good, Wait
+// returns that error.
+func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
+	if err := metastore.CheckName(consumer); err != nil {
+		return err
+	}
+	if p == Newest {
+		p = e.End()
+	}
+	if e.handled(consumer) >= p {
+		return nil
+	}
+	err := e.others.run(ctx, func(ctx context.Context) error { return e.await(ctx, consumer, p) })
+	if err != nil && e.handled(consumer) >= p {
+		return nil // it got there as the engine closed
+	}
+	return err
+}
+
+func (e *Engine) await(ctx context.Context, name string, p Position) error {
+	began, bell := time.Now(), wake.NewBell()
+	defer e.progress.Disarm(bell)
+	tick := time.NewTicker(waitPoll)
+	defer tick.Stop()
+	for {
+		if e.progress.Arm(bell); e.handled(name) >= p {
+			return nil
+		}
+		d := e.delivery(name)
+		if d != nil && d.ended.Load() && d.failure != nil && time.Since(began) > restartGrace && !e.meta.Locked(name, metastore.Delivery) {
+			return d.failure
+		}
+		select {
+		case <-bell:
+		case <-tick.C:
+		case <-ctx.Done():
+			if d != nil && !d.ended.Load() {
+				return interrupted(ctx, ctx.Err(), d.Failure())
+			}
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *Engine) handled(name string) Position {
+	if d := e.delivery(name); d != nil {
+		if position, ok := d.Handled(); ok {
+			return position
+		}
+	}
+	published, _ := e.meta.Consumer(name) // 0 if there is none yet
+	return published.Position
+}
+
+// Replay yields the events after a position, Oldest or Newest, up to End at
+// the start of the loop. An error is the last thing yielded. Each event's
+// bytes are valid until the next. It keeps no cursor, so it holds nothing back:
+// if retention overtakes it, it ends with ErrTrimmed.
+func (e *Engine) Replay(ctx context.Context, after Position) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		ctx, done, err := e.replaying.begin(ctx)
+		if err != nil {
+			yield(Event{}, err)
+			return
+		}
+		defer done()
+		replay(ctx, e.log, after, false, yield)
+	}
+}
+
+func replay(ctx context.Context, log wal.Source, after Position, follow bool, yield func(Event, error) bool) {
+	err := cdcworker.Replay(ctx, log, after, follow, func(ev Event) bool { return yield(ev, nil) })
+	if err != nil {
+		yield(Event{}, interrupted(ctx, err, nil))
+	}
+}

@@ -1,0 +1,171 @@
+package walrill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/internal/capture"
+	"github.com/walrill/walrill/internal/retention"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+// housekeepEvery is how often states are saved and segments deleted.
+const housekeepEvery = 500 * time.Millisecond
+
+// An Engine is the one writer of a data directory, and the host of its sources
+// and consumers. It is safe for concurrent use.
+//
+//	Append, Capture ─▶ log ─▶ a worker for each Consume ─▶ Consumer
+//	                    └─▶ keeper deletes what all have read
+type Engine struct {
+	log     *wal.Log
+	clock   clock
+	meta    metastore.Store
+	sources *capture.Hub
+	keeper  *retention.Keeper
+	opts    Options
+
+	progress wake.Signal // fires when a consumer of this process moves
+
+	// Calls run in one of three groups, which Shutdown ends in this order.
+	capturing, consuming, others calls
+	// Replays are cancelled but not waited for: Close may be called from one.
+	replaying calls
+
+	mu        sync.Mutex
+	consumers map[string]*delivery // the latest call of each name
+	drainTo   *Position            // set by Shutdown
+
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// Open opens the log in dir. It makes a new one if dir is missing or empty, and
+// recovers one that was not closed.
+func Open(dir string, opts Options) (*Engine, error) {
+	opts, err := opts.complete()
+	if err != nil {
+		return nil, err
+	}
+	if dir, err = absolute(dir); err != nil {
+		return nil, err
+	}
+	e := &Engine{opts: opts, meta: metastore.At(opts.fs, dir), consumers: map[string]*delivery{}}
+	e.clock.start()
+	e.log, err = wal.Open(dir, wal.Options{
+		FS: opts.fs, LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
+		OnFailure: func(err error) { opts.Logger.Error("the log has failed", "error", err) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.keeper = &retention.Keeper{
+		Policy: retention.Policy{Bytes: opts.RetainBytes, For: opts.RetainFor, MaxDiskBytes: opts.MaxDiskBytes, SegmentSize: opts.SegmentSize},
+		Log:    e.log, Meta: e.meta, Checkpoint: e.checkpoint,
+	}
+	if err = e.meta.Init(); err == nil {
+		e.sources, err = capture.Open(e.log, e.meta, e.keeper, opts.Logger)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.log.Close())
+	}
+	e.keeper.StateSaved = e.sources.Saved
+
+	ctx, done, _ := e.others.begin(context.Background())
+	go func() {
+		defer done()
+		e.housekeep(ctx)
+	}()
+	return e, nil
+}
+
+// absolute keeps the paths right if the process changes its directory.
+func absolute(dir string) (string, error) {
+	if dir == "" {
+		return "", fmt.Errorf("%w: the directory's path is empty", ErrInvalidOption)
+	}
+	return filepath.Abs(dir)
+}
+
+func (e *Engine) housekeep(ctx context.Context) {
+	tick := time.NewTicker(housekeepEvery)
+	defer tick.Stop()
+	for failing := false; ; {
+		select {
+		case <-tick.C:
+		case <-ctx.Done():
+			return
+		}
+		e.clock.correct()
+		err := e.tidy(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			e.opts.Logger.Error("housekeeping failed; trying again", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+func (e *Engine) tidy(ctx context.Context) error {
+	return errors.Join(e.sources.Checkpoint(), e.sources.Publish(), e.keeper.Tidy(ctx))
+}
+
+// checkpoint saves all that holds the log back. Whoever owns a checkpoint that
+// fails reports it on its own next attempt.
+func (e *Engine) checkpoint() {
+	_ = e.sources.Checkpoint()
+	for _, d := range e.deliveries() {
+		_ = d.Checkpoint()
+	}
+}
+
+// Shutdown stops the sources, refuses appends, waits until every consumer has
+// handled the whole log, and closes the engine. Capture and Consume return nil.
+// If ctx ends first, it closes the engine at once and returns ctx.Err().
+func (e *Engine) Shutdown(ctx context.Context) error {
+	e.capturing.cancel(errShutdown)
+	e.consuming.refuse()
+	err := e.capturing.wait(ctx)
+	if err == nil {
+		err = e.log.Freeze()
+	}
+	if err == nil {
+		e.drain()
+		err = e.consuming.wait(ctx)
+	}
+	if closeErr := e.Close(); err == nil {
+		return closeErr
+	}
+	return err
+}
+
+// Close cancels the context of every callback, waits for them, syncs the log
+// and frees the directory. Blocking calls return ErrClosed. It must not be
+// called from a callback. Further calls wait for the first, and return the same.
+func (e *Engine) Close() error {
+	e.closeOnce.Do(func() {
+		e.replaying.cancel(ErrClosed)
+		groups := [...]*calls{&e.capturing, &e.consuming, &e.others}
+		for _, g := range groups {
+			g.cancel(ErrClosed)
+		}
+		for _, g := range groups {
+			_ = g.wait(context.Background())
+		}
+		err := e.log.Freeze()
+		if err == nil {
+			// A host that never lives until the next housekeeping must delete too.
+			if err = e.log.Settle(context.Background()); err == nil {
+				err = e.tidy(context.Background())
+			}
+		}
+		e.closeErr = cmp.Or(err, e.sources.Close(), e.log.Close())
+	})
+	return e.closeErr
+}

@@ -1,0 +1,237 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retention"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/wal"
+)
+
+// ErrUnknownSource reports a name that no Capture has used.
+var ErrUnknownSource = errors.New("no such source")
+
+// Status describes one source.
+type Status struct {
+	Name string `json:"name"`
+	sources.Progress
+	// LagSeconds is how far it is known to be behind its database.
+	LagSeconds float64 `json:"lag_seconds"`
+	// Error is the failure being retried, or the one that stopped it.
+	// Progress clears it. LastError stays.
+	Error         string    `json:"error,omitempty"`
+	LastError     string    `json:"last_error,omitempty"`
+	LastErrorTime time.Time `json:"last_error_time,omitzero"`
+
+	Changes uint64 `json:"changes"`
+	Retries uint64 `json:"retries"`
+	// Requests counts the snapshot requests that it has not yet taken on.
+	Requests int `json:"requests,omitempty"`
+}
+
+// A Hub is all the sources of one engine.
+type Hub struct {
+	log    *wal.Log
+	meta   metastore.Store
+	keeper *retention.Keeper
+	logger *slog.Logger
+	states *states
+	epoch  time.Time // of marks
+
+	changed wake.Signal // fires when Wait may have an answer
+
+	mu      sync.Mutex
+	runners map[string]*runner // the latest of each name
+	earlier []Status           // of sources that ran before Open
+
+	publishing sync.Mutex
+	published  []Status
+}
+
+// Open recovers the sources' states.
+func Open(log *wal.Log, meta metastore.Store, keeper *retention.Keeper, logger *slog.Logger) (*Hub, error) {
+	states, err := openStates(log, meta)
+	if err != nil {
+		return nil, err
+	}
+	h := &Hub{log: log, meta: meta, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
+	// It is only for show, and is about to be written anew.
+	h.published, _ = metastore.PublishedSources[Status](meta)
+	h.earlier = halted(slices.Clone(h.published))
+	return h, nil
+}
+
+// Published returns the sources as another process sees them.
+func Published(meta metastore.Store, hostAlive bool) ([]Status, error) {
+	statuses, err := metastore.PublishedSources[Status](meta)
+	if !hostAlive {
+		statuses = halted(statuses)
+	}
+	return countRequests(meta, statuses), err
+}
+
+// halted corrects the statuses that a host left when it ended.
+func halted(statuses []Status) []Status {
+	for i := range statuses {
+		if s := &statuses[i]; s.Phase != sources.Finished && s.Phase != sources.Failed {
+			s.Phase, s.LagSeconds = sources.Stopped, 0
+		}
+	}
+	return statuses
+}
+
+func countRequests(meta metastore.Store, statuses []Status) []Status {
+	for i := range statuses {
+		ids, _ := meta.Requests(statuses[i].Name)
+		statuses[i].Requests = len(ids)
+	}
+	return statuses
+}
+
+// Statuses describes every source that has run in this directory, by name.
+func (h *Hub) Statuses() []Status {
+	h.mu.Lock()
+	all := slices.DeleteFunc(slices.Clone(h.earlier), func(s Status) bool { return h.runners[s.Name] != nil })
+	for _, r := range h.runners {
+		all = append(all, r.snapshot())
+	}
+	h.mu.Unlock()
+	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
+	return countRequests(h.meta, all)
+}
+
+// Publish shows the sources to other processes.
+func (h *Hub) Publish() error {
+	h.publishing.Lock()
+	defer h.publishing.Unlock()
+	statuses := h.Statuses()
+	if slices.Equal(statuses, h.published) {
+		return nil
+	}
+	err := metastore.PublishSources(h.meta, statuses)
+	if err == nil {
+		h.published = statuses
+	}
+	return err
+}
+
+// Checkpoint saves the states as of the durable position.
+func (h *Hub) Checkpoint() error { return h.states.checkpoint() }
+
+// Saved returns the checkpoint's position. No segment after it may go.
+func (h *Hub) Saved() uint64 { return h.states.saved.Load() }
+
+// Close saves and closes. No source may be running.
+func (h *Hub) Close() error {
+	defer h.states.db.Close()
+	return errors.Join(h.Checkpoint(), h.Publish())
+}
+
+// Run runs a source until ctx ends, it finishes, or it fails for good. It also
+// returns the failure that it was retrying, if any.
+func (h *Hub) Run(ctx context.Context, name string, source sources.Source) (retrying, err error) {
+	r := newRunner(h, name, source)
+	h.mu.Lock()
+	if old := h.runners[name]; old != nil && !old.ended() {
+		h.mu.Unlock()
+		return nil, fmt.Errorf("source %q is %w; give each Capture a name of its own", name, metastore.ErrBusy)
+	}
+	h.runners[name] = r
+	h.mu.Unlock()
+	h.changed.Fire()
+	_ = h.Publish() // the housekeeper tries again, and reports
+	return r.run(ctx)
+}
+
+func (h *Hub) runner(name string) *runner {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.runners[name]
+}
+
+// restartGrace is how long a waiter gives a failed source to be started again.
+const restartGrace = time.Second
+
+// Wait returns once all that a source's database holds now is logged, and the
+// requests made so far are taken on.
+func (h *Hub) Wait(ctx context.Context, name string) (event.Position, error) {
+	began := time.Now()
+	var asked *runner
+	var mark sources.Mark
+	bell := wake.NewBell()
+	defer h.changed.Disarm(bell)
+	tick := time.NewTicker(100 * time.Millisecond)
+	defer tick.Stop()
+	for {
+		h.changed.Arm(bell)
+		if r := h.runner(name); r != nil {
+			if r != asked && r.requests.settled() {
+				asked, mark = r, r.ask()
+			}
+			finished, reached, failure := r.outcome()
+			switch {
+			case r == asked && reached >= mark, finished && time.Since(began) > restartGrace/10:
+				return event.Position(h.log.Written()), nil
+			case failure != nil && time.Since(began) > restartGrace:
+				return 0, failure
+			}
+		}
+		select {
+		case <-bell:
+		case <-tick.C:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+}
+
+// Failure returns the failure that a source is retrying, or nil.
+func (h *Hub) Failure(name string) error {
+	if r := h.runner(name); r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.failure
+	}
+	return nil
+}
+
+// Request leaves a request for a source, unless it is running and refuses it.
+// The source need not have started.
+func (h *Hub) Request(name string, request sources.Request) error {
+	r := h.runner(name)
+	if err := normalize(&request); err != nil {
+		return err
+	}
+	if r != nil {
+		if err := accept(r.source, request); err != nil {
+			return fmt.Errorf("source %q: %w", name, err)
+		}
+		defer r.requests.bell.Ring()
+	}
+	return metastore.PostRequest(h.meta, name, request)
+}
+
+// Post leaves a request for a source of another process.
+func Post(meta metastore.Store, name string, request sources.Request) error {
+	if err := normalize(&request); err != nil {
+		return err
+	}
+	known, err := metastore.PublishedSources[Status](meta)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(known, func(s Status) bool { return s.Name == name }) {
+		return fmt.Errorf("%w %q; walrill status shows the names", ErrUnknownSource, name)
+	}
+	return metastore.PostRequest(meta, name, request)
+}

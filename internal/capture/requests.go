@@ -1,0 +1,167 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/sources"
+)
+
+const (
+	// handledKey is the engine's own key in a source's state. It lists the
+	// requests that are taken on, and whose files may still exist.
+	handledKey  = "\x00handled"
+	requestPoll = 200 * time.Millisecond
+)
+
+// ErrRefused reports a snapshot request that a source cannot carry out.
+var ErrRefused = errors.New("the snapshot request is refused")
+
+func normalize(r *sources.Request) error {
+	switch r.Action {
+	case "":
+		r.Action = sources.StartSnapshot
+	case sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	default:
+		return fmt.Errorf("%w: %q is not start, stop, pause or resume", ErrRefused, r.Action)
+	}
+	return nil
+}
+
+func accept(source sources.Source, r sources.Request) error {
+	s, ok := source.(sources.Snapshotter)
+	if !ok {
+		return fmt.Errorf("%w: this source takes none", ErrRefused)
+	}
+	if err := s.Accept(r); err != nil {
+		return fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	return nil
+}
+
+func encodeIDs(ids []string) []byte { return []byte(strings.Join(ids, " ")) }
+
+// requests carries the request files of one source to it. A request is taken
+// on by a commit, and its file goes once that commit is durable.
+type requests struct {
+	runner *runner
+	bell   wake.Bell
+
+	mu        sync.Mutex
+	offered   []string // in this run, and not yet handled
+	handled   []string
+	handledAt uint64
+}
+
+// reset starts a run, from a state that is durable.
+func (q *requests) reset() {
+	handled := strings.Fields(string(q.runner.hub.states.of(q.runner.name)[handledKey]))
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.offered, q.handled, q.handledAt = nil, handled, 0
+}
+
+// upTo returns what handled will be once the request with this ID is.
+func (q *requests) upTo(id string) []string {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Concat(q.handled, q.offered[:slices.Index(q.offered, id)+1])
+}
+
+func (q *requests) handle(ids []string, at uint64) {
+	q.mu.Lock()
+	q.handled, q.handledAt = ids, at
+	q.offered = slices.DeleteFunc(q.offered, func(id string) bool { return slices.Contains(ids, id) })
+	q.mu.Unlock()
+	q.bell.Ring()
+	q.runner.hub.changed.Fire()
+}
+
+// settled reports whether no request waits to be taken on.
+func (q *requests) settled() bool {
+	ids, _ := q.runner.hub.meta.Requests(q.runner.name)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(q.handled, id) })
+}
+
+// offer sends the source each request once, until ctx ends.
+func (q *requests) offer(ctx context.Context, to chan<- sources.Request) {
+	tick := time.NewTicker(requestPoll)
+	defer tick.Stop()
+	var next sources.Request
+	for {
+		if err := q.sweep(ctx); err != nil && ctx.Err() == nil {
+			q.runner.logger.Warn("cannot remove a snapshot request", "error", err)
+		}
+		if next.ID == "" {
+			next = q.next()
+		}
+		offers := to
+		if next.ID == "" {
+			offers = nil
+		}
+		select {
+		case offers <- next:
+			next = sources.Request{}
+		case <-q.bell:
+		case <-tick.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// next returns the oldest request that has not been offered, or one with no ID.
+func (q *requests) next() sources.Request {
+	r := q.runner
+	ids, _ := r.hub.meta.Requests(r.name) // looked at again shortly
+	for _, id := range ids {
+		q.mu.Lock()
+		seen := slices.Contains(q.offered, id) || slices.Contains(q.handled, id)
+		q.mu.Unlock()
+		if seen {
+			continue
+		}
+		request, err := metastore.LoadRequest[sources.Request](r.hub.meta, r.name, id)
+		if request.ID = id; err == nil {
+			err = accept(r.source, request)
+		}
+		if err == nil {
+			q.mu.Lock()
+			q.offered = append(q.offered, id)
+			q.mu.Unlock()
+			return request
+		}
+		r.logger.Error("a snapshot request is dropped", "error", errors.Join(err, r.hub.meta.RemoveRequest(r.name, id)))
+		r.update(func() { r.noteError(err) })
+	}
+	return sources.Request{}
+}
+
+// sweep removes the files of the requests that are durably handled.
+func (q *requests) sweep(ctx context.Context) error {
+	r := q.runner
+	q.mu.Lock()
+	handled, at := q.handled, q.handledAt
+	q.mu.Unlock()
+	if err := r.hub.log.WaitDurable(ctx, at); err != nil {
+		return err
+	}
+	for _, id := range handled {
+		if err := r.hub.meta.RemoveRequest(r.name, id); err != nil {
+			return err
+		}
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.handled = slices.DeleteFunc(slices.Clone(q.handled), func(id string) bool { return slices.Contains(handled, id) })
+	return nil
+}

@@ -1,0 +1,195 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/wake"
+	"github.com/walrill/walrill/sources"
+)
+
+// A run that lasted steadyRun is followed by the shortest pause again.
+const steadyRun = 10 * time.Second
+
+// A runner is one call of Capture.
+type runner struct {
+	hub      *Hub
+	name     string
+	source   sources.Source
+	logger   *slog.Logger
+	waiting  wake.Bell
+	requests requests
+
+	mu      sync.Mutex
+	status  Status
+	failure error // being retried, or final
+	paused  int   // commits that wait for room
+	asked   sources.Mark
+	reached sources.Mark
+	// The source is behind by lag, plus the time since behindSince unless zero.
+	lag         time.Duration
+	behindSince time.Time
+}
+
+func newRunner(h *Hub, name string, source sources.Source) *runner {
+	r := &runner{hub: h, name: name, source: source, logger: h.logger.With("source", name), waiting: wake.NewBell()}
+	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.Starting}}
+	r.behindSince = time.Now()
+	r.requests = requests{runner: r, bell: wake.NewBell()}
+	return r
+}
+
+func (r *runner) run(ctx context.Context) (retrying, err error) {
+	phase := sources.Stopped
+	defer func() { r.update(func() { r.status.Phase, r.lag, r.behindSince = phase, 0, time.Time{} }) }()
+	pauses := retry.NewBackoff(retry.First, retry.Longest)
+	for first := true; ; first = false {
+		began, changes := time.Now(), r.snapshot().Changes
+		err := r.attempt(ctx, first)
+		switch {
+		case ctx.Err() != nil:
+			return r.hub.Failure(r.name), ctx.Err()
+		case err == nil:
+			phase = sources.Finished
+			r.update(r.progressed)
+			return nil, nil
+		}
+		r.update(func() { r.failed(err) })
+		if retry.IsPermanent(err) || r.hub.log.Err() != nil {
+			phase = sources.Failed
+			return nil, err
+		}
+		if time.Since(began) > steadyRun || r.snapshot().Changes > changes {
+			pauses.Reset()
+		}
+		pause := pauses.Next(err)
+		r.logger.Warn("the source failed; retrying", "error", err, "pause", pause.Round(time.Millisecond))
+		if retry.Sleep(ctx, pause) != nil {
+			return err, ctx.Err()
+		}
+	}
+}
+
+// attempt is one call of the source's Run.
+func (r *runner) attempt(ctx context.Context, first bool) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	s := newSession(ctx, r)
+	var offering sync.WaitGroup
+	defer func() {
+		if p := recover(); p != nil {
+			r.logger.Error("the source panicked", "panic", p, "stack", string(debug.Stack()))
+			err = retry.Panicked(p)
+		}
+		cancel()
+		offering.Wait()
+		s.end()
+	}()
+	if first {
+		// A run that was killed has left a Connected standing.
+		if err := s.Notify(ctx, event.Disconnected, "starting"); err != nil {
+			return err
+		}
+	}
+	if err := r.hub.log.WaitDurable(ctx, r.hub.log.Written()); err != nil {
+		return err
+	}
+	r.requests.reset()
+	offering.Go(func() { r.requests.offer(ctx, s.offers) })
+	r.update(func() {
+		if r.asked > r.reached {
+			r.waiting.Ring() // the run before may have taken the signal along
+		}
+	})
+	if err = r.source.Run(ctx, s); errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		err = fmt.Errorf("the source stopped by itself: %w", err)
+	}
+	return err
+}
+
+// update changes the runner under its lock, and tells the waiters.
+func (r *runner) update(change func()) {
+	r.mu.Lock()
+	change()
+	r.mu.Unlock()
+	r.hub.changed.Fire()
+}
+
+func (r *runner) noteError(err error) {
+	r.status.LastError, r.status.LastErrorTime = fmt.Sprintf("%.2000s", err.Error()), time.Now().UTC()
+}
+
+func (r *runner) failed(err error) {
+	r.noteError(err)
+	r.failure, r.status.Error, r.status.Phase = err, r.status.LastError, sources.Retrying
+	r.status.Retries++
+	if r.behindSince.IsZero() {
+		r.behindSince = time.Now()
+	}
+}
+
+func (r *runner) progressed() {
+	r.failure, r.status.Error = nil, ""
+	if r.status.Phase == sources.Starting || r.status.Phase == sources.Retrying {
+		r.status.Phase = sources.Streaming
+	}
+}
+
+// committed counts changes, the last of which the database committed at when.
+func (r *runner) committed(changes int, when time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.Changes += uint64(changes)
+	r.progressed()
+	if !when.IsZero() && r.status.Phase == sources.Streaming {
+		r.lag, r.behindSince = max(0, time.Since(when)), time.Time{}
+	} else if r.behindSince.IsZero() {
+		r.behindSince = time.Now()
+	}
+}
+
+func (r *runner) snapshot() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	status, lag := r.status, r.lag
+	if !r.behindSince.IsZero() {
+		lag += time.Since(r.behindSince)
+	}
+	status.LagSeconds = lag.Round(time.Millisecond).Seconds()
+	if r.paused > 0 {
+		status.Phase = sources.Paused
+	}
+	return status
+}
+
+func (r *runner) mark() sources.Mark { return sources.Mark(time.Since(r.hub.epoch)) + 1 }
+
+// ask has the source reach a mark of this moment or later, and returns it.
+func (r *runner) ask() sources.Mark {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.asked = r.mark()
+	r.waiting.Ring()
+	return r.asked
+}
+
+func (r *runner) ended() bool {
+	phase := r.snapshot().Phase
+	return phase == sources.Stopped || phase == sources.Finished || phase == sources.Failed
+}
+
+// outcome returns the failure only once that has ended the source.
+func (r *runner) outcome() (finished bool, reached sources.Mark, failure error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.status.Phase == sources.Failed {
+		failure = r.failure
+	}
+	return r.status.Phase == sources.Finished, r.reached, failure
+}

@@ -1,0 +1,147 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/wal"
+)
+
+// fullPoll is how often a paused source looks for room.
+const fullPoll = 50 * time.Millisecond
+
+var errSessionOver = errors.New("the call of Run that this log belongs to has returned")
+
+// A session is the sources.Log of one call of Run.
+type session struct {
+	*runner
+	ctx       context.Context
+	offers    chan sources.Request
+	connected atomic.Bool
+
+	// open is held shared by each write, so that none outlives the session and
+	// changes the state under the next.
+	open   sync.RWMutex
+	over   bool
+	spools sync.Map // the transactions that have one
+}
+
+func newSession(ctx context.Context, r *runner) *session {
+	return &session{runner: r, ctx: ctx, offers: make(chan sources.Request)}
+}
+
+// end cleans up after Run has returned and s.ctx has ended.
+func (s *session) end() {
+	s.open.Lock()
+	s.over = true
+	s.open.Unlock()
+	for t := range s.spools.Range {
+		t.(*tx).dropSpool()
+	}
+	if s.connected.Load() {
+		// If there is no room, the next Capture says it.
+		record := s.header(event.Header{Notice: event.Disconnected}, 0)
+		_, _ = s.hub.log.Submit(s.ctx, len(record), func(dst []byte) { copy(dst, record) })
+	}
+}
+
+func (s *session) header(h event.Header, count int) []byte {
+	h.Time, h.Source = time.Now().UnixNano(), s.name
+	return h.Append(nil, count)
+}
+
+// write runs op, and pauses for as long as the log is full.
+func (s *session) write(ctx context.Context, op func() error) error {
+	s.open.RLock()
+	defer s.open.RUnlock()
+	if s.over {
+		return retry.Permanent(errSessionOver)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := op()
+	if !errors.Is(err, wal.ErrFull) {
+		return err
+	}
+	if err = s.hub.keeper.Retry(ctx, err, 0, op); !errors.Is(err, wal.ErrFull) {
+		return err
+	}
+	s.logger.Warn("the source pauses", "error", err)
+	s.update(func() { s.paused++; s.noteError(err) })
+	defer s.update(func() { s.paused-- })
+	for errors.Is(err, wal.ErrFull) {
+		if ended := errors.Join(retry.Sleep(ctx, fullPoll), s.ctx.Err()); ended != nil {
+			return ended
+		}
+		err = s.hub.keeper.Retry(ctx, err, 0, op)
+	}
+	return err
+}
+
+func (s *session) Name() string                     { return s.name }
+func (s *session) ID() string                       { return s.hub.log.ID() }
+func (s *session) Logger() *slog.Logger             { return s.logger }
+func (s *session) Durable() event.Position          { return event.Position(s.hub.log.Durable()) }
+func (s *session) Mark() sources.Mark               { return s.mark() }
+func (s *session) Waiting() <-chan struct{}         { return s.waiting }
+func (s *session) Requests() <-chan sources.Request { return s.offers }
+func (s *session) Begin() sources.Tx                { return &tx{session: s, spillAt: inMemory} }
+
+func (s *session) State() sources.State {
+	state := s.hub.states.of(s.name)
+	delete(state, handledKey)
+	return state
+}
+
+func (s *session) WaitDurable(ctx context.Context, p event.Position) error {
+	return s.hub.log.WaitDurable(ctx, uint64(p))
+}
+
+func (s *session) Commit(ctx context.Context, b sources.Batch) (event.Position, error) {
+	if err := event.Check(b.Changes); err != nil {
+		return 0, retry.Permanent(err)
+	}
+	return (&tx{session: s}).Commit(ctx, b)
+}
+
+func (s *session) Notify(ctx context.Context, kind event.NoticeKind, text string) error {
+	if kind <= event.Gap {
+		return retry.Permanent(fmt.Errorf("%w: a source cannot write a notice of kind %s", event.ErrInvalidChange, kind))
+	}
+	record := s.header(event.Header{Notice: kind, Text: fmt.Sprintf("%.4000s", text)}, 0)
+	return s.write(ctx, func() error {
+		_, err := s.hub.log.Submit(ctx, len(record), func(dst []byte) { copy(dst, record) })
+		return err
+	})
+}
+
+func (s *session) Reached(m sources.Mark) {
+	if !s.connected.Swap(true) {
+		_ = s.Notify(s.ctx, event.Connected, "") // the next commit meets the same failure
+	}
+	s.update(func() {
+		s.reached = max(s.reached, m)
+		s.lag, s.behindSince = 0, time.Time{}
+		s.progressed()
+	})
+}
+
+func (s *session) Report(p sources.Progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.Phase != sources.Snapshotting {
+		p.Phase = sources.Streaming
+	}
+	if s.ctx.Err() == nil {
+		s.status.Progress = p
+	}
+}

@@ -1,0 +1,189 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/wal"
+)
+
+const (
+	// A transaction is spooled once it is past inMemory, in frames of spoolFrame.
+	inMemory   = 4 << 20
+	spoolFrame = 256 << 10
+
+	maxStateKey = 1024
+)
+
+var errTxOver = errors.New("the transaction is already committed or aborted")
+
+// encoders is shared by all engines, but holds nothing that tells them apart.
+var encoders = sync.Pool{New: func() any { return new(event.Encoder) }}
+
+// A tx collects a source's transaction. It becomes one frame if it is small,
+// and else a segment of its own.
+type tx struct {
+	session *session
+	spillAt int // 0 keeps it in one frame
+	encoder *event.Encoder
+	spool   *wal.Spool
+	changes int
+	when    time.Time // it committed in the database
+	over    bool
+}
+
+func (t *tx) Add(ctx context.Context, changes ...event.Change) error {
+	if t.over {
+		return retry.Permanent(errTxOver)
+	}
+	if t.encoder == nil {
+		t.encoder = encoders.Get().(*event.Encoder)
+	}
+	for i := range changes {
+		if err := event.Check(changes[i : i+1]); err != nil {
+			t.Abort()
+			return retry.Permanent(err)
+		}
+		// Before the change, so that the frame which ends it has one to say so.
+		if t.spillAt > 0 && len(t.encoder.Bytes()) >= t.spillAt {
+			if err := t.spill(ctx, event.Header{Continues: true}); err != nil {
+				t.Abort()
+				return err
+			}
+			t.spillAt = spoolFrame
+		}
+		t.encoder.Add(&changes[i])
+		if tx := changes[i].Tx; tx != nil {
+			t.when = tx.Time
+		}
+	}
+	t.changes += len(changes)
+	return nil
+}
+
+// record returns the size of the record in the encoder, and what writes it.
+func (t *tx) record(h event.Header) (size int, fill func([]byte)) {
+	head, body := t.session.header(h, t.encoder.Count()), t.encoder.Bytes()
+	return len(head) + len(body), func(dst []byte) { copy(dst[copy(dst, head):], body) }
+}
+
+// spill moves the encoder's record to the spool.
+func (t *tx) spill(ctx context.Context, h event.Header) error {
+	s := t.session
+	size, fill := t.record(h)
+	defer t.encoder.Reset()
+	return s.write(ctx, func() (err error) {
+		if t.spool == nil {
+			if t.spool, err = s.hub.log.Spool(); err != nil {
+				return err
+			}
+			s.spools.Store(t, nil)
+		}
+		if err = t.spool.Append(size, fill); errors.Is(err, wal.ErrTooLarge) {
+			return retry.Permanent(err)
+		}
+		return err
+	})
+}
+
+func (t *tx) Commit(ctx context.Context, last sources.Batch) (event.Position, error) {
+	defer t.Abort()
+	s := t.session
+	if err := t.Add(ctx, last.Changes...); err != nil {
+		return 0, err
+	}
+	if err := checkKeys(last); err != nil {
+		return 0, retry.Permanent(err)
+	}
+	var handled []string
+	if last.Handled != "" {
+		handled = s.requests.upTo(last.Handled)
+		put := sources.State{handledKey: encodeIDs(handled)}
+		maps.Copy(put, last.Put)
+		last.Put = put
+	}
+	h := event.Header{State: event.AppendState(nil, last.Put, last.Delete)}
+	if t.changes == 0 && len(h.State) == 0 {
+		return event.Position(s.hub.log.Written()), nil
+	}
+	end, err := t.enter(ctx, h)
+	if err != nil {
+		return 0, err
+	}
+	if t.changes > 0 {
+		s.committed(t.changes, t.when)
+	}
+	if handled != nil {
+		s.requests.handle(handled, end)
+	}
+	return event.Position(end), nil
+}
+
+// enter puts the transaction into the log.
+func (t *tx) enter(ctx context.Context, h event.Header) (end uint64, err error) {
+	s, log := t.session, t.session.hub.log
+	size, fill := t.record(h)
+	write := func() (uint64, error) { return log.Submit(ctx, size, fill) }
+	if t.spool != nil || !log.Fits(size) {
+		if err := t.spill(ctx, h); err != nil {
+			return 0, err
+		}
+		// The long sync comes first, while no other source waits.
+		if err := s.write(ctx, func() error { return t.spool.Sync() }); err != nil {
+			return 0, err
+		}
+		write = func() (uint64, error) { return t.spool.Commit(ctx) }
+	}
+	err = s.write(ctx, func() (err error) {
+		end, err = s.hub.states.commit(s.name, h.State, write)
+		return err
+	})
+	return end, err
+}
+
+func (t *tx) Abort() {
+	t.over = true
+	if e := t.encoder; e != nil && cap(e.Bytes()) <= 2*inMemory {
+		e.Reset()
+		encoders.Put(e)
+	}
+	t.encoder = nil
+	if t.spool != nil {
+		t.dropSpool()
+	}
+}
+
+// dropSpool is also called by the session, for a source that forgot to abort.
+func (t *tx) dropSpool() {
+	if _, mine := t.session.spools.LoadAndDelete(t); mine {
+		t.spool.Abort()
+	}
+}
+
+func checkKeys(b sources.Batch) error {
+	check := func(key string) error {
+		if key == "" || len(key) > maxStateKey || key[0] == 0 {
+			return fmt.Errorf("%w: state key %.60q must be 1 to %d bytes long and not start with a zero byte",
+				event.ErrInvalidChange, key, maxStateKey)
+		}
+		return nil
+	}
+	for key := range b.Put {
+		if err := check(key); err != nil {
+			return err
+		}
+	}
+	for _, key := range b.Delete {
+		if err := check(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+// Package retention deletes the segments that nobody needs, and makes room
+// when the log is full.
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
+)
+
+const (
+	// A segment counts as at least minWeight, which bounds the number of files
+	// that a host leaves if it is started very often.
+	minWeight = 64 << 10
+	// lockPatience bounds the wait for a process that is making a cursor.
+	lockPatience = time.Second
+)
+
+// Policy says how much to keep of what every consumer has read.
+type Policy struct {
+	Bytes        int64
+	For          time.Duration
+	MaxDiskBytes int64 // 0 for no cap
+	SegmentSize  int64
+}
+
+// plan returns the position up to which segments should go, when all up to
+// hold is read and excess bytes are wanted back. It is 0 if none should.
+func (p Policy) plan(segments wal.Extents, hold uint64, excess int64, now time.Time) (upTo uint64) {
+	weight := func(e wal.Extent) int64 { return max(int64(min(e.End, hold)-e.Base), minWeight) }
+	var read int64
+	for _, e := range segments {
+		if e.Base < hold {
+			read += weight(e)
+		}
+	}
+	for _, e := range segments {
+		if e.Sealed.IsZero() || e.End > hold {
+			break
+		}
+		if read -= weight(e); excess <= 0 && (read < p.Bytes || now.Sub(e.Sealed) < p.For) {
+			break
+		}
+		upTo, excess = e.End, excess-e.Size
+	}
+	return upTo
+}
+
+// A Keeper applies a Policy to the host's log.
+type Keeper struct {
+	Policy
+	Log  *wal.Log
+	Meta metastore.Store
+	// StateSaved returns the position of the sources' checkpoint.
+	StateSaved func() uint64
+	// Checkpoint saves that checkpoint, and the cursors of this process.
+	Checkpoint func()
+
+	mu    sync.Mutex
+	trims atomic.Uint64
+	full  atomic.Pointer[error]
+}
+
+// Tidy deletes what the policy does not keep, and leaves room for a segment.
+func (k *Keeper) Tidy(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.trim(ctx, k.excess(k.SegmentSize))
+}
+
+func (k *Keeper) excess(need int64) int64 {
+	if k.MaxDiskBytes == 0 {
+		return 0
+	}
+	return k.Log.DiskBytes() + need - k.MaxDiskBytes
+}
+
+func (k *Keeper) trim(ctx context.Context, excess int64) error {
+	layout, _ := k.Log.Layout()
+	plan := func() (uint64, error) {
+		hold, _, err := k.slowest()
+		return k.plan(layout.Segments, min(hold, k.StateSaved()), excess, time.Now()), err
+	}
+	// The usual answer, that nothing goes, needs no file and no lock.
+	if k.plan(layout.Segments, math.MaxUint64, excess, time.Now()) == 0 {
+		return nil
+	}
+	if upTo, err := plan(); err != nil || upTo == 0 {
+		return err
+	}
+	patience, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	lock, err := k.Meta.LockRetention(patience)
+	if err != nil {
+		return fmt.Errorf("waiting for the retention lock: %w", err)
+	}
+	defer lock.Unlock()
+	upTo, err := plan()
+	if err != nil || upTo == 0 {
+		return err
+	}
+	defer k.trims.Add(1)
+	k.full.Store(nil)
+	return k.Log.Trim(upTo)
+}
+
+// slowest returns the consumer that holds the most of the log. With no
+// consumer, all is held and the name is empty.
+func (k *Keeper) slowest() (hold uint64, name string, err error) {
+	consumers, err := k.Meta.Consumers()
+	for i, c := range consumers {
+		if i == 0 || uint64(c.Hold()) < hold {
+			hold, name = uint64(c.Hold()), c.Name
+		}
+	}
+	return hold, name, err
+}
+
+// Retry follows a write of size bytes that failed with wal.ErrFull. It makes
+// what room it can and writes again, for as long as that helps.
+func (k *Keeper) Retry(ctx context.Context, err error, size int64, write func() error) error {
+	for errors.Is(err, wal.ErrFull) {
+		trims := k.trims.Load()
+		roomErr := k.makeRoom(ctx, err, max(size, k.SegmentSize))
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err = write(); errors.Is(err, wal.ErrFull) && k.trims.Load() == trims {
+			err = errors.Join(k.explain(err), roomErr)
+			k.full.Store(&err)
+			return err
+		}
+	}
+	k.full.Store(nil)
+	return err
+}
+
+func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err := k.Log.Settle(ctx); err != nil {
+		return err
+	}
+	k.Checkpoint()
+	if errors.Is(cause, syscall.ENOSPC) || errors.Is(cause, syscall.EDQUOT) {
+		return k.trim(ctx, need)
+	}
+	return k.trim(ctx, k.excess(need))
+}
+
+func (k *Keeper) explain(full error) error {
+	hold, name, _ := k.slowest()
+	switch behind := k.Log.Behind(hold); {
+	case name == "":
+		return fmt.Errorf("%w; with no consumer yet, all is kept: start one, or make more room", full)
+	case behind == 0:
+		return fmt.Errorf("%w; every consumer has caught up, so make more room", full)
+	default:
+		return fmt.Errorf("%w; consumer %q holds it back, %d bytes behind: let it catch up, remove it, or make more room", full, name, behind)
+	}
+}
+
+// Full returns why the last write was refused, unless room has been made since.
+func (k *Keeper) Full() error {
+	if err := k.full.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
