@@ -1,0 +1,182 @@
+package debezium
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+const (
+	timeTypes = "io.debezium.time."
+	dataTypes = "io.debezium.data."
+	null      = "null"
+)
+
+// errNoValue reports a value that its Debezium type cannot hold, such as a
+// zero date. It becomes null, or the type's zero in a NOT NULL column.
+var errNoValue = errors.New("no such value")
+
+// A converter appends Debezium's form of a value of ours, which is not null.
+type converter func(dst, value []byte) ([]byte, error)
+
+// A column is the mapping of one column's type.
+type column struct {
+	schema  connectSchema
+	convert converter
+	zero    string // stands for a missing value where null is not allowed
+	// unavailable stands for a value that was not sent, in a type that can say so.
+	unavailable []byte
+}
+
+func (c *column) appendValue(dst, value []byte) ([]byte, error) {
+	if len(value) > 0 && !jsonx.IsNull(value) {
+		if out, err := c.convert(dst, value); !errors.Is(err, errNoValue) {
+			return out, err
+		}
+	}
+	if c.schema.optional {
+		return append(dst, null...), nil
+	}
+	return append(dst, c.zero...), nil
+}
+
+func (c *Config) mapColumn(system string, from event.Column) column {
+	to := c.mapType(system, from)
+	to.schema = to.schema.as(from.Name, from.Nullable)
+	return to
+}
+
+func (c *Config) mapType(system string, from event.Column) column {
+	switch from.Type {
+	case event.Bool:
+		return column{schema: required("boolean", ""), convert: appendAsIs, zero: "false"}
+	case event.Int:
+		return c.mapInt(from)
+	case event.Float:
+		return mapFloat(from.Precision)
+	case event.Decimal:
+		return c.mapDecimal(from)
+	case event.Bytes:
+		return column{schema: required("bytes", ""), convert: appendAsIs, zero: `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.Placeholder))}
+	case event.Bits:
+		return c.mapBits(from.Precision)
+	case event.Date, event.Time, event.TimeTZ, event.Timestamp, event.TimestampTZ, event.Interval:
+		return mapTime(system, from)
+	case event.UUID:
+		return c.text(logical("string", dataTypes+"Uuid"), appendText)
+	case event.JSON:
+		return c.text(logical("string", dataTypes+"Json"), appendQuoted)
+	case event.Array:
+		return c.mapArray(system, from)
+	case event.Struct:
+		fields := c.mapRow(system, from.Fields)
+		zero, _ := fields.appendObject(nil, nil)
+		return column{schema: fields.schema(""), zero: string(zero), convert: func(dst, value []byte) ([]byte, error) {
+			if err := fields.read(value); err != nil {
+				return dst, err
+			}
+			return fields.appendObject(dst, nil)
+		}}
+	}
+	switch allowed := [2]string{"allowed", strings.Join(from.Labels, ",")}; {
+	case from.Type == event.Enum:
+		return c.text(logical("string", dataTypes+"Enum", allowed), appendText)
+	case len(from.Labels) > 0:
+		return c.text(logical("string", dataTypes+"EnumSet", allowed), appendText)
+	case from.Native == "xml":
+		return c.text(logical("string", dataTypes+"Xml"), appendText)
+	}
+	return c.text(required("string", ""), appendText)
+}
+
+func (c *Config) text(s connectSchema, convert converter) column {
+	return column{schema: s, convert: convert, zero: `""`, unavailable: jsonx.AppendString(nil, c.Placeholder)}
+}
+
+func appendAsIs(dst, value []byte) ([]byte, error) { return append(dst, value...), nil }
+
+func appendQuoted(dst, value []byte) ([]byte, error) { return jsonx.AppendString(dst, value), nil }
+
+func appendText(dst, value []byte) ([]byte, error) {
+	if value[0] != '"' {
+		return appendQuoted(dst, value)
+	}
+	return append(dst, value...), nil
+}
+
+// bare returns the text of a string that needs no escapes.
+func bare(value []byte) []byte { return bytes.Trim(value, `"`) }
+
+func (c *Config) mapBits(length int) column {
+	if length == 1 {
+		return column{schema: required("boolean", ""), zero: "false", convert: func(dst, value []byte) ([]byte, error) {
+			return strconv.AppendBool(dst, string(bare(value)) == "1"), nil
+		}}
+	}
+	limit := strconv.Itoa(length)
+	if length == 0 {
+		limit = "2147483647"
+	}
+	var packed []byte
+	return column{
+		schema: logical("bytes", dataTypes+"Bits", [2]string{"length", limit}),
+		zero:   `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.Placeholder)),
+		convert: func(dst, value []byte) ([]byte, error) {
+			bits := bare(value)
+			packed = append(packed[:0], make([]byte, (len(bits)+7)/8)...)
+			for i, bit := range bits {
+				if bit != '0' && bit != '1' {
+					return dst, fmt.Errorf("%.60s is not a string of bits", value)
+				}
+				place := len(bits) - 1 - i
+				packed[place/8] |= (bit - '0') << (place % 8)
+			}
+			return jsonx.AppendBytes(dst, packed), nil
+		},
+	}
+}
+
+// mapArray flattens an array of several dimensions, for which a Connect array
+// of the element's type has no room.
+func (c *Config) mapArray(system string, from event.Column) column {
+	var of event.Column
+	if from.Elem != nil {
+		of = *from.Elem
+	}
+	of.Name, of.Nullable = "", true
+	elem := c.mapColumn(system, of)
+	var appendElements converter
+	appendElements = func(dst, array []byte) ([]byte, error) {
+		err := jsonx.Elements(array, func(value []byte) (err error) {
+			if value[0] == '[' && of.Type != event.JSON && of.Type != event.Array {
+				dst, err = appendElements(dst, value)
+				return err
+			}
+			dst, err = elem.appendValue(dst, value)
+			dst = append(dst, ',')
+			return err
+		})
+		return dst, err
+	}
+	to := column{schema: connectSchema{kind: "array", items: &elem.schema}, zero: "[]"}
+	to.convert = func(dst, value []byte) ([]byte, error) {
+		dst, err := appendElements(append(dst, '['), value)
+		return append(bytes.TrimSuffix(dst, []byte(",")), ']'), err
+	}
+	if of.Type == event.Int {
+		to.unavailable = []byte{'['}
+		for i, b := range []byte(c.Placeholder) {
+			to.unavailable = strconv.AppendInt(comma(to.unavailable, i), int64(b), 10)
+		}
+		to.unavailable = append(to.unavailable, ']')
+	} else if elem.unavailable != nil {
+		to.unavailable = slices.Concat([]byte("["), elem.unavailable, []byte("]"))
+	}
+	return to
+}

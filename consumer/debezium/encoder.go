@@ -1,0 +1,200 @@
+package debezium
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"strconv"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+	"github.com/walrill/walrill/internal/topic"
+)
+
+// A Message is one record for a broker.
+type Message struct {
+	Topic   string
+	Key     []byte // nil if the table has no key
+	Value   []byte // nil in a tombstone
+	Headers []Header
+}
+
+// A Header is a header of a Message.
+type Header struct {
+	Name  string
+	Value []byte
+}
+
+// An Encoder turns the events of one consumer into messages or lines. It is
+// not safe for concurrent use.
+//
+// The time of processing in a value is when the event entered the log, so an
+// event that is delivered twice reads the same both times.
+type Encoder struct {
+	config  Config
+	invalid error
+	tables  map[tableName]*table
+
+	tx             transaction
+	txKey, txValue wrapping
+
+	// The messages of the current call, and their bytes.
+	out []Message
+	buf []byte
+}
+
+type tableName struct{ source, table string }
+
+// New returns an Encoder. If c is not valid, every call says so.
+func New(c Config) *Encoder {
+	c.Placeholder = cmp.Or(c.Placeholder, "__debezium_unavailable_value")
+	enc := &Encoder{config: c, invalid: c.Validate(), tables: map[tableName]*table{}, tx: transaction{counts: map[string]int64{}}}
+	enc.txKey, enc.txValue = c.transactionWrappings()
+	return enc
+}
+
+// Encode returns e's messages, which are valid until the next call.
+func (enc *Encoder) Encode(e *event.Event) ([]Message, error) {
+	if err := enc.start(); err != nil {
+		return nil, err
+	}
+	if enc.config.Transactions {
+		enc.enter(e)
+	}
+	if err := enc.encodeChange(e); err != nil {
+		return nil, fmt.Errorf("debezium: %w", err)
+	}
+	if e.TxEnd {
+		enc.leave()
+	}
+	return enc.out, nil
+}
+
+// EncodeNotice returns a heartbeat's message if those are wanted, and treats
+// any other notice as [consumer.Unheard].
+func (enc *Encoder) EncodeNotice(n event.Notice) ([]Message, error) {
+	if err := enc.start(); err != nil {
+		return nil, err
+	}
+	if n.Kind != event.Heartbeat || !enc.config.Heartbeats {
+		return nil, consumer.Unheard(n)
+	}
+	prefix := enc.config.prefix(n.Source)
+	wrap := enc.config.wrapping(structure(commonTypes+"ServerNameKey", 1, required("string", "serverName")))
+	key := enc.keep(wrap.close(append(jsonx.AppendString(append(wrap.open(enc.buf), `{"serverName":`...), prefix), '}')))
+	wrap = enc.config.wrapping(structure(commonTypes+"Heartbeat", 1, required("int64", "ts_ms")))
+	value := enc.keep(wrap.close(append(strconv.AppendInt(append(wrap.open(enc.buf), `{"ts_ms":`...), n.Time.UnixMilli(), 10), '}')))
+	return append(enc.out, Message{Topic: topic.Kafka("__debezium-heartbeat", prefix), Key: key, Value: value}), nil
+}
+
+// AppendEvent appends the value of each of e's messages as a line. A tombstone
+// has none.
+func (enc *Encoder) AppendEvent(dst []byte, e *event.Event) ([]byte, error) {
+	messages, err := enc.Encode(e)
+	return appendLines(dst, messages), err
+}
+
+// AppendNotice is like AppendEvent.
+func (enc *Encoder) AppendNotice(dst []byte, n event.Notice) ([]byte, error) {
+	messages, err := enc.EncodeNotice(n)
+	return appendLines(dst, messages), err
+}
+
+// InTransaction reports whether a BEGIN awaits its END. If delivery starts
+// again from such a point, the BEGIN is repeated and the counts start over.
+func (enc *Encoder) InTransaction() bool { return enc.tx.open }
+
+// Reset forgets the open transaction. Call it when delivery goes back.
+func (enc *Encoder) Reset() { enc.tx.open = false }
+
+func appendLines(dst []byte, messages []Message) []byte {
+	for _, m := range messages {
+		if m.Value == nil {
+			continue
+		}
+		start := len(dst)
+		if dst = append(dst, m.Value...); bytes.IndexByte(m.Value, '\n') >= 0 {
+			// A host's row may have line breaks between the tokens of a value.
+			dst, _ = jsonx.AppendCompact(dst[:start], m.Value)
+		}
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+func (enc *Encoder) start() error {
+	if enc.out, enc.buf = enc.out[:0], enc.buf[:0]; cap(enc.buf) > 1<<20 {
+		enc.out, enc.buf = nil, nil
+	}
+	return enc.invalid
+}
+
+// keep takes back the buffer and returns what was added to it, or nil.
+func (enc *Encoder) keep(buf []byte) []byte {
+	added := buf[len(enc.buf):len(buf):len(buf)]
+	if enc.buf = buf; len(added) == 0 {
+		return nil
+	}
+	return added
+}
+
+func (enc *Encoder) table(e *event.Event) (t *table, err error) {
+	name := tableName{e.Source, e.Table}
+	if t = enc.tables[name]; t != nil && t.schema == e.Schema {
+		return t, nil
+	}
+	if t, err = enc.config.newTable(e); err == nil {
+		enc.tables[name] = t
+	}
+	return t, err
+}
+
+func (enc *Encoder) encodeChange(e *event.Event) error {
+	t, err := enc.table(e)
+	switch {
+	case err != nil:
+		return err
+	case !e.Op.Valid():
+		return fmt.Errorf("%v is no operation", e.Op)
+	case e.Op == event.Truncate && !enc.config.Truncates:
+		return nil
+	case e.Op == event.Truncate:
+		return enc.emit(t, e, 't', nil)
+	}
+	buf, err := t.appendKey(enc.buf, e)
+	if err != nil {
+		return err
+	}
+	key := enc.keep(buf)
+	if e.Op != event.Update {
+		return enc.emit(t, e, [...]byte{event.Insert: 'c', event.Delete: 'd', event.Read: 'r'}[e.Op], key)
+	}
+	if buf, err = t.appendOldKey(enc.buf, e); err != nil {
+		return err
+	}
+	old := enc.keep(buf)
+	if old == nil || bytes.Equal(old, key) {
+		return enc.emit(t, e, 'u', key)
+	}
+	if err := enc.emit(t, e, 'd', old, Header{"__debezium.newkey", key}); err != nil {
+		return err
+	}
+	return enc.emit(t, e, 'c', key, Header{"__debezium.oldkey", old})
+}
+
+func (enc *Encoder) emit(t *table, e *event.Event, op byte, key []byte, headers ...Header) error {
+	dst, err := t.appendImages(enc.buf, e, op)
+	if err != nil {
+		return err
+	}
+	dst = t.source.append(append(dst, `,"source":`...), e)
+	dst = enc.tx.appendOrder(append(dst, `,"transaction":`...), e.Table)
+	dst = append(append(append(dst, `,"op":"`...), op), `","ts_ms":`...)
+	dst = append(appendFineTimes(strconv.AppendInt(dst, e.Time.UnixMilli(), 10), e.Time), '}')
+	enc.out = append(enc.out, Message{t.topic, key, enc.keep(t.valueWrap.close(dst)), headers})
+	if op == 'd' && key != nil && !enc.config.NoTombstones {
+		enc.out = append(enc.out, Message{t.topic, key, nil, headers})
+	}
+	return nil
+}

@@ -1,0 +1,194 @@
+package debezium
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/big"
+	"strconv"
+	"strings"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+const connectDecimal = "org.apache.kafka.connect.data.Decimal"
+
+func (c *Config) mapInt(from event.Column) column {
+	to := column{schema: required("int64", ""), convert: appendAsIs, zero: "0"}
+	bits := from.Precision
+	if bits == 0 {
+		bits = 64
+	}
+	if from.Unsigned {
+		bits++
+	}
+	switch {
+	case strings.HasPrefix(strings.ToLower(from.Native), "year"):
+		to.schema = logical("int32", timeTypes+"Year")
+	case bits <= 16:
+		to.schema.kind = "int16"
+	case bits <= 32:
+		to.schema.kind = "int32"
+	case bits > 64 && c.PreciseUnsigned:
+		return fixedDecimal(0, [2]string{"scale", "0"})
+	case bits > 64:
+		to.convert = func(dst, value []byte) ([]byte, error) {
+			n, err := strconv.ParseUint(string(value), 10, 64)
+			return strconv.AppendInt(dst, int64(n), 10), err
+		}
+	}
+	return to
+}
+
+func mapFloat(bits int) column {
+	to := column{schema: required("double", ""), convert: appendFloat, zero: "0.0"}
+	if bits == 32 {
+		to.schema.kind = "float"
+	}
+	return to
+}
+
+// appendFloat ends a whole number in .0, as Java does. A reader with no schema
+// would otherwise take it for an integer.
+func appendFloat(dst, value []byte) ([]byte, error) {
+	if dst = append(dst, value...); !bytes.ContainsAny(value, `.eE"`) {
+		dst = append(dst, ".0"...)
+	}
+	return dst, nil
+}
+
+func (c *Config) mapDecimal(from event.Column) column {
+	switch {
+	case c.Decimals == Double:
+		return column{schema: required("double", ""), zero: "0.0", convert: appendDecimalAsDouble}
+	case c.Decimals == String:
+		to := c.text(required("string", ""), appendDecimalAsString)
+		to.zero = `"0"`
+		return to
+	case from.Precision > 0:
+		return fixedDecimal(from.Scale,
+			[2]string{"scale", strconv.Itoa(from.Scale)}, [2]string{"connect.decimal.precision", strconv.Itoa(from.Precision)})
+	}
+	var d decimal
+	return column{
+		schema: structure(dataTypes+"VariableScaleDecimal", 1, required("int32", "scale"), required("bytes", "value")),
+		zero:   `{"scale":0,"value":"AA=="}`,
+		convert: func(dst, value []byte) ([]byte, error) {
+			if err := d.parse(value); err != nil {
+				return dst, err
+			}
+			dst = strconv.AppendInt(append(dst, `{"scale":`...), int64(d.scale), 10)
+			return append(d.appendUnscaled(append(dst, `,"value":`...)), '}'), nil
+		},
+	}
+}
+
+func appendDecimalAsDouble(dst, value []byte) ([]byte, error) {
+	f, err := strconv.ParseFloat(string(bare(value)), 64)
+	if err != nil && !errors.Is(err, strconv.ErrRange) {
+		return dst, fmt.Errorf("%.60s is not a decimal", value)
+	}
+	var text [32]byte
+	return appendFloat(dst, jsonx.AppendFloat(text[:0], f, 64))
+}
+
+func appendDecimalAsString(dst, value []byte) ([]byte, error) {
+	switch string(value) {
+	case `"NaN"`:
+		return append(dst, `"NAN"`...), nil
+	case `"Infinity"`:
+		return append(dst, `"POSITIVE_INFINITY"`...), nil
+	case `"-Infinity"`:
+		return append(dst, `"NEGATIVE_INFINITY"`...), nil
+	}
+	return appendText(dst, value)
+}
+
+func fixedDecimal(scale int, parameters ...[2]string) column {
+	var d decimal
+	return column{schema: logical("bytes", connectDecimal, parameters...), zero: `"AA=="`, convert: func(dst, value []byte) ([]byte, error) {
+		if err := d.parse(value); err != nil {
+			return dst, err
+		}
+		if !d.rescale(scale) {
+			return dst, fmt.Errorf("%.60s has more than the column's %d digits after the point", value, scale)
+		}
+		return d.appendUnscaled(dst), nil
+	}}
+}
+
+// A decimal is digits times ten to the power of -scale.
+type decimal struct {
+	negative bool
+	digits   []byte
+	scale    int
+}
+
+func (d *decimal) parse(value []byte) error {
+	switch string(value) {
+	case `"NaN"`, `"Infinity"`, `"-Infinity"`:
+		return errNoValue
+	}
+	number, negative := bytes.CutPrefix(value, []byte("-"))
+	var exponent int64
+	var err error
+	if i := bytes.IndexAny(number, "eE"); i >= 0 {
+		exponent, err = strconv.ParseInt(string(number[i+1:]), 10, 20)
+		number = number[:i]
+	}
+	whole, fraction, _ := bytes.Cut(number, []byte("."))
+	*d = decimal{negative, append(append(d.digits[:0], whole...), fraction...), len(fraction) - int(exponent)}
+	if err != nil || len(d.digits) == 0 || bytes.ContainsFunc(d.digits, func(r rune) bool { return r < '0' || r > '9' }) {
+		return fmt.Errorf("%.60s is not a decimal", value)
+	}
+	return nil
+}
+
+// rescale reports whether d can have that scale without losing a digit.
+func (d *decimal) rescale(scale int) bool {
+	for ; d.scale < scale; d.scale++ {
+		d.digits = append(d.digits, '0')
+	}
+	for ; d.scale > scale && len(d.digits) > 0; d.scale-- {
+		last := len(d.digits) - 1
+		if d.digits[last] != '0' {
+			return false
+		}
+		d.digits = d.digits[:last]
+	}
+	return true
+}
+
+// appendUnscaled appends the shortest big-endian two's complement of the
+// digits, in base64.
+func (d *decimal) appendUnscaled(dst []byte) []byte {
+	var small [8]byte
+	b := small[:]
+	if len(d.digits) <= 18 {
+		var n int64
+		for _, digit := range d.digits {
+			n = n*10 + int64(digit-'0')
+		}
+		if d.negative {
+			n = -n
+		}
+		binary.BigEndian.PutUint64(b, uint64(n))
+	} else {
+		b = d.wide()
+	}
+	for len(b) > 1 && (b[0] == 0 && b[1] < 0x80 || b[0] == 0xff && b[1] >= 0x80) {
+		b = b[1:]
+	}
+	return jsonx.AppendBytes(dst, b)
+}
+
+func (d *decimal) wide() []byte {
+	n, _ := new(big.Int).SetString(string(d.digits), 10)
+	size := n.BitLen()/8 + 1
+	if d.negative && n.Sign() != 0 {
+		n.Sub(new(big.Int).Lsh(big.NewInt(1), uint(size*8)), n)
+	}
+	return n.FillBytes(make([]byte, size))
+}

@@ -1,0 +1,134 @@
+package debezium
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+)
+
+// version is the release of Debezium whose fields are written. Readers parse
+// it to decide what to expect, so it is not Walrill's own.
+const version = "3.2.0.Final"
+
+// A sourceBlock writes the "source" of one table's values.
+type sourceBlock struct {
+	schema connectSchema
+	system string
+	// The parts that never change, in the order in which they come.
+	head, database, names []byte
+}
+
+func newSourceBlock(prefix string, e *event.Event) sourceBlock {
+	s := e.Schema
+	if s == nil {
+		s = new(event.Schema)
+	}
+	connector := cmp.Or(s.System, "walrill")
+	snapshot := logical("string", dataTypes+"Enum",
+		[2]string{"allowed", "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"}).as("snapshot", true)
+	snapshot.fallback = `"false"`
+	fields := []connectSchema{
+		required("string", "version"), required("string", "connector"), required("string", "name"), required("int64", "ts_ms"),
+		snapshot, required("string", "db"), optional("string", "sequence"), optional("int64", "ts_us"), optional("int64", "ts_ns"),
+	}
+	b := sourceBlock{system: s.System, database: jsonx.AppendString([]byte(`","db":`), s.Database)}
+	if s.System != "mysql" {
+		b.names = jsonx.AppendString([]byte(`,"schema":`), s.Namespace)
+		fields = append(fields, required("string", "schema"), required("string", "table"))
+	}
+	b.names = jsonx.AppendString(append(b.names, `,"table":`...), cmp.Or(s.Name, e.Table))
+	switch s.System {
+	case "postgres":
+		connector = "postgresql"
+		fields = append(fields, optional("int64", "txId"), optional("int64", "lsn"), optional("int64", "xmin"))
+	case "mysql":
+		fields = append(fields, optional("string", "table"), required("int64", "server_id"), optional("string", "gtid"),
+			required("string", "file"), required("int64", "pos"), required("int32", "row"), optional("int64", "thread"), optional("string", "query"))
+	default:
+		fields = append(fields, required("int64", "position"))
+	}
+	b.schema = structure("io.debezium.connector."+connector+".Source", 1, fields...).as("source", false)
+	b.head = jsonx.AppendString([]byte(`{"version":"`+version+`","connector":`), connector)
+	b.head = append(jsonx.AppendString(append(b.head, `,"name":`...), prefix), `,"ts_ms":`...)
+	return b
+}
+
+func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
+	var tx event.Tx
+	if e.Tx != nil {
+		tx = *e.Tx
+	}
+	at := sourceTime(e)
+	dst = strconv.AppendInt(append(dst, b.head...), at.UnixMilli(), 10)
+	dst = append(append(dst, `,"snapshot":"`...), snapshotState(e)...)
+	dst = append(append(dst, b.database...), `,"sequence":`...)
+	switch lsn := e.Place.Offset; {
+	case b.system != "postgres" || lsn == 0:
+		dst = append(dst, null...)
+	case tx.Commit == 0:
+		dst = append(strconv.AppendUint(append(dst, `"[null,\"`...), lsn, 10), `\"]"`...)
+	default:
+		// Debezium has the commit before this one here. Its own sorts the same
+		// way, and is known wherever delivery starts.
+		dst = strconv.AppendUint(append(dst, `"[\"`...), tx.Commit, 10)
+		dst = append(strconv.AppendUint(append(dst, `\",\"`...), lsn, 10), `\"]"`...)
+	}
+	dst = append(appendFineTimes(dst, at), b.names...)
+	switch b.system {
+	case "postgres":
+		xid, _ := strconv.ParseUint(cmp.Or(tx.ID, "0"), 10, 63)
+		dst = appendUnlessZero(append(dst, `,"txId":`...), xid)
+		return append(appendUnlessZero(append(dst, `,"lsn":`...), e.Place.Offset), `,"xmin":null}`...)
+	case "mysql":
+		dst = append(strconv.AppendUint(append(dst, `,"server_id":`...), uint64(tx.Server), 10), `,"gtid":`...)
+		if tx.ID == "" {
+			dst = append(dst, null...)
+		} else {
+			dst = jsonx.AppendString(dst, tx.ID)
+		}
+		dst = jsonx.AppendString(append(dst, `,"file":`...), e.Place.Name)
+		dst = strconv.AppendUint(append(dst, `,"pos":`...), e.Place.Offset, 10)
+		return append(strconv.AppendUint(append(dst, `,"row":`...), uint64(e.Place.Row), 10), `,"thread":null,"query":null}`...)
+	}
+	return append(strconv.AppendUint(append(dst, `,"position":`...), uint64(e.Position), 10), '}')
+}
+
+func sourceTime(e *event.Event) time.Time {
+	if e.Tx != nil && !e.Tx.Time.IsZero() {
+		return e.Tx.Time
+	}
+	return e.Time
+}
+
+func snapshotState(e *event.Event) string {
+	switch {
+	case e.Op != event.Read:
+		return "false"
+	case e.Snapshot&event.SnapshotIncremental != 0:
+		return "incremental"
+	case e.Snapshot&event.SnapshotLast != 0:
+		return "last"
+	case e.Snapshot&event.SnapshotTableLast != 0:
+		return "last_in_data_collection"
+	case e.Snapshot&event.SnapshotFirst != 0:
+		return "first"
+	case e.Snapshot&event.SnapshotTableFirst != 0:
+		return "first_in_data_collection"
+	}
+	return "true"
+}
+
+func appendFineTimes(dst []byte, t time.Time) []byte {
+	dst = strconv.AppendInt(append(dst, `,"ts_us":`...), t.UnixMicro(), 10)
+	return strconv.AppendInt(append(dst, `,"ts_ns":`...), t.UnixNano(), 10)
+}
+
+func appendUnlessZero(dst []byte, n uint64) []byte {
+	if n == 0 {
+		return append(dst, null...)
+	}
+	return strconv.AppendUint(dst, n, 10)
+}

@@ -1,0 +1,231 @@
+package debezium
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/event"
+)
+
+// What PostgreSQL's JDBC driver, and so Debezium, makes of an infinite timestamp.
+const (
+	infiniteFuture = 9223372036825200000
+	infinitePast   = -9223372036832400000
+)
+
+const (
+	second = int64(time.Second / time.Microsecond)
+	day    = 24 * 3600 * second
+	month  = day * 36525 / 1200
+)
+
+func mapTime(system string, from event.Column) column {
+	number := func(kind, name string, parse func([]byte) (int64, error)) column {
+		return column{schema: logical(kind, timeTypes+name), zero: "0", convert: func(dst, value []byte) ([]byte, error) {
+			n, err := parse(bare(value))
+			return strconv.AppendInt(dst, n, 10), err
+		}}
+	}
+	coarse, digits := from.Precision <= 3, min(max(from.Precision, 0), 9)
+	switch {
+	case from.Type == event.Date:
+		return number("int32", "Date", epochDays)
+	case from.Type == event.Time && coarse && system != "mysql":
+		return number("int32", "Time", func(text []byte) (int64, error) { n, err := clockMicros(text); return n / 1000, err })
+	case from.Type == event.Time:
+		return number("int64", "MicroTime", clockMicros)
+	case from.Type == event.Timestamp && coarse:
+		return number("int64", "Timestamp", sinceEpoch(time.Time.UnixMilli))
+	case from.Type == event.Timestamp:
+		return number("int64", "MicroTimestamp", sinceEpoch(time.Time.UnixMicro))
+	case from.Type == event.Interval:
+		return number("int64", "MicroDuration", intervalMicros)
+	case from.Type == event.TimeTZ:
+		return column{schema: logical("string", timeTypes+"ZonedTime"), zero: `"00:00:00Z"`, convert: appendZonedTime}
+	}
+	layout := `"` + strings.TrimSuffix("2006-01-02T15:04:05."+strings.Repeat("0", digits), ".") + `Z"`
+	return column{
+		schema: logical("string", timeTypes+"ZonedTimestamp"), zero: time.Unix(0, 0).UTC().Format(layout),
+		convert: func(dst, value []byte) ([]byte, error) {
+			if infinity(bare(value)) != 0 {
+				return append(dst, value...), nil
+			}
+			t, err := parseInstant(bare(value))
+			return t.AppendFormat(dst, layout), err
+		},
+	}
+}
+
+// infinity returns the sign of an infinite value, and else 0.
+func infinity(text []byte) int {
+	switch string(text) {
+	case "infinity":
+		return 1
+	case "-infinity":
+		return -1
+	}
+	return 0
+}
+
+func epochDays(text []byte) (int64, error) {
+	switch infinity(text) {
+	case 1:
+		return math.MaxInt32, nil
+	case -1:
+		return math.MinInt32, nil
+	}
+	t, err := parseInstant(text)
+	return t.Unix() / (day / second), err
+}
+
+func sinceEpoch(count func(time.Time) int64) func([]byte) (int64, error) {
+	return func(text []byte) (int64, error) {
+		switch infinity(text) {
+		case 1:
+			return infiniteFuture, nil
+		case -1:
+			return infinitePast, nil
+		}
+		t, err := parseInstant(text)
+		return count(t), err
+	}
+}
+
+// A timeText is text being read. The time package will not do: servers send
+// years past 9999 and before Christ, month 0, and times of 838 hours.
+type timeText struct {
+	rest []byte
+	bad  bool
+}
+
+func (t *timeText) skip(c byte) bool {
+	if len(t.rest) == 0 || t.rest[0] != c {
+		return false
+	}
+	t.rest = t.rest[1:]
+	return true
+}
+
+func (t *timeText) sign() int64 {
+	if t.skip('-') {
+		return -1
+	}
+	t.skip('+')
+	return 1
+}
+
+func (t *timeText) number() (n int64) {
+	i := 0
+	for ; i < len(t.rest) && t.rest[i]-'0' <= 9; i++ {
+		n = n*10 + int64(t.rest[i]-'0')
+	}
+	t.rest, t.bad = t.rest[i:], t.bad || i == 0 || i > 18
+	return n
+}
+
+func (t *timeText) numberAfter(separator byte) int64 {
+	t.bad = t.bad || !t.skip(separator)
+	return t.number()
+}
+
+// fraction reads the microseconds of a decimal fraction, if one follows.
+func (t *timeText) fraction() (micros int64) {
+	if !t.skip('.') {
+		return 0
+	}
+	for worth := second / 10; len(t.rest) > 0 && t.rest[0]-'0' <= 9; worth /= 10 {
+		micros += worth * int64(t.rest[0]-'0')
+		t.rest = t.rest[1:]
+	}
+	return micros
+}
+
+// clock reads hours, and any minutes and seconds, as microseconds.
+func (t *timeText) clock() int64 {
+	sign, seconds := t.sign(), t.number()*3600
+	for worth := int64(60); worth > 0 && t.skip(':'); worth /= 60 {
+		seconds += worth * t.number()
+	}
+	return sign * (seconds*second + t.fraction())
+}
+
+// zonedClock reads a time of day and any offset, and returns the time in UTC.
+func (t *timeText) zonedClock() int64 {
+	micros := t.clock()
+	if !t.skip('Z') && len(t.rest) > 0 {
+		micros -= t.clock()
+	}
+	return micros
+}
+
+func (t *timeText) end(text []byte, what string) error {
+	if t.bad || len(t.rest) > 0 {
+		return fmt.Errorf("%.60q is not %s", text, what)
+	}
+	return nil
+}
+
+func clockMicros(text []byte) (int64, error) {
+	t := timeText{rest: text}
+	return t.clock(), t.end(text, "a time")
+}
+
+func appendZonedTime(dst, value []byte) ([]byte, error) {
+	t := timeText{rest: bare(value)}
+	return time.UnixMicro(t.zonedClock()).UTC().AppendFormat(dst, `"15:04:05.999999Z"`), t.end(value, "a time")
+}
+
+// parseInstant reads a date and any time after it. One with no zone is in UTC.
+func parseInstant(text []byte) (time.Time, error) {
+	rest, beforeChrist := bytes.CutSuffix(text, []byte(" BC"))
+	t := timeText{rest: rest}
+	y, m, d := t.sign()*t.number(), t.numberAfter('-'), t.numberAfter('-')
+	if beforeChrist {
+		y = 1 - y
+	}
+	var micros int64
+	if t.skip('T') || t.skip(' ') {
+		micros = t.zonedClock()
+	}
+	if err := t.end(text, "a date"); err != nil {
+		return time.Time{}, err
+	}
+	date := time.Date(int(y), time.Month(m), int(d), 0, 0, 0, 0, time.UTC)
+	if _, gotMonth, gotDay := date.Date(); int64(gotMonth) != m || int64(gotDay) != d {
+		return time.Time{}, errNoValue
+	}
+	return date.Add(time.Duration(micros) * time.Microsecond), nil
+}
+
+// intervalMicros counts a month as a twelfth of 365.25 days. What an int64
+// cannot hold becomes its largest or smallest value.
+func intervalMicros(text []byte) (int64, error) {
+	t := timeText{rest: text}
+	overall := t.sign()
+	t.bad = !t.skip('P')
+	var micros int64
+	var rough float64
+	letters, worths := "YMWD", [...]int64{12 * month, month, 7 * day, day}
+	for len(t.rest) > 0 && !t.bad {
+		if t.skip('T') {
+			letters, worths = "HMS", [...]int64{3600 * second, 60 * second, second, 0}
+		}
+		sign, whole, fraction := overall*t.sign(), t.number(), t.fraction()
+		i := strings.IndexFunc(letters, func(letter rune) bool { return t.skip(byte(letter)) })
+		if t.bad = t.bad || i < 0; !t.bad {
+			micros += sign * (whole*worths[i] + fraction*(worths[i]/second))
+			rough += float64(sign*whole) * float64(worths[i])
+		}
+	}
+	switch {
+	case infinity(text) > 0, rough >= math.MaxInt64:
+		return math.MaxInt64, nil
+	case infinity(text) < 0, rough <= math.MinInt64:
+		return math.MinInt64, nil
+	}
+	return micros, t.end(text, "an interval")
+}
