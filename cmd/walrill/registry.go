@@ -67,10 +67,10 @@ type formatKind struct {
 // are set, and returns s itself if none was.
 type sourceWrapper func(flags *pflag.FlagSet) func(s sources.Source) (sources.Source, error)
 
-// A consumerWrapper is the same for a consumer. A YAML list sets a flag once
-// per item, and a YAML map once per entry, as NAME=VALUE. What it returns is
-// closed if it is an io.Closer, and is asked for metrics if it is a
-// [deadLetterCounter].
+// A consumerWrapper is the same for a consumer. For a flag that repeats (a
+// pflag.SliceValue), a YAML list sets it once per item, and a YAML map once per
+// entry, as NAME=VALUE. What it returns is closed if it is an io.Closer, and is
+// asked for metrics if it is a [deadLetterCounter].
 type consumerWrapper func(flags *pflag.FlagSet) func(c consumer.Consumer, t target) (consumer.Consumer, error)
 
 // A deadLetterCounter is a consumer that sets failed events aside.

@@ -98,10 +98,10 @@ func (d *Display) draw(m *meter) {
 		d.outMu.Lock()
 		defer d.outMu.Unlock()
 		if d.bars == nil {
-			d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithWidth(30), mpb.WithAutoRefresh())
+			d.bars = mpb.New(mpb.WithOutput(d.out), mpb.WithAutoRefresh())
 		}
 		// A total of 0 keeps mpb from ending the bar at an estimate.
-		bar, err := d.bars.Add(0, mpb.BarStyle().Build(),
+		bar, err := d.bars.Add(0, mpb.BarStyle().Build(), mpb.BarWidth(24),
 			mpb.PrependDecorators(decor.Name(m.Name, decor.WCSyncWidthR)),
 			mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *m.caption.Load() })))
 		if err != nil {

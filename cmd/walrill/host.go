@@ -1,0 +1,218 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+)
+
+var (
+	// errReached ends a source that --once has had enough of.
+	errReached     = errors.New("all that the source held at the start is logged")
+	errInterrupted = errors.New("interrupted before all was delivered; the next run goes on from here")
+)
+
+// A host runs a pipeline in the process that writes the log.
+type host struct {
+	*pipeline
+	engine *walrill.Engine
+	log    *slog.Logger
+
+	capturing, consuming jobs
+}
+
+// runHost runs p until ctx ends or nothing is left to do.
+func runHost(ctx context.Context, p *pipeline) error {
+	// A port in use should fail the run before it has touched anything.
+	server, err := p.bind()
+	if err != nil {
+		return err
+	}
+	defer server.close()
+
+	options := p.options
+	options.Logger = p.logger()
+	if p.durability == "log_only" {
+		options.Durability = walrill.LogOnly
+	}
+	engine, err := walrill.Open(p.dir, options)
+	if errors.Is(err, walrill.ErrInvalidOption) {
+		return usage(err)
+	} else if err != nil {
+		return err
+	}
+	server.serve(engine.Stats)
+
+	h := &host{pipeline: p, engine: engine, log: p.logger()}
+	if err := h.start(ctx); err != nil {
+		return errors.Join(err, h.close())
+	}
+	stopWatching := p.watch(engine.Stats, slices.Concat(h.capturing, h.consuming))
+	defer stopWatching()
+
+	h.wait(ctx)
+	if ctx.Err() != nil && p.once {
+		err = errInterrupted
+	}
+	return errors.Join(err, h.shutdown(ctx), h.capturing.err(), h.consuming.err())
+}
+
+// start starts the consumers, and the sources once each consumer holds the
+// log: a fast consumer must not let retention take what a slow starter needs.
+func (h *host) start(ctx context.Context) error {
+	for _, s := range h.sources {
+		if s.name != "" {
+			continue
+		}
+		var err error
+		if s.name, err = defaultSourceName(s.url, h.engine.Stats().Sources); err != nil {
+			return err
+		}
+	}
+	// A signal drains the jobs, and so must not cancel them.
+	lasting := context.WithoutCancel(ctx)
+	for _, c := range h.consumers {
+		h.consuming = append(h.consuming, h.startJob(lasting, &c.spec, func(ctx context.Context) error {
+			options, err := c.consumeOptions(h.engine, h.patience(c.retryFor))
+			if err != nil {
+				return err
+			}
+			return h.engine.Consume(ctx, c.name, c.outermost(), options...)
+		}))
+	}
+	for _, j := range h.consuming {
+		for !h.holdsLog(j.name) && j.running() {
+			if retry.Sleep(ctx, 2*time.Millisecond) != nil {
+				return nil //nolint:nilerr // a signal, which the caller sees too
+			}
+		}
+	}
+	h.warnOfStoppedConsumers()
+	for _, s := range h.sources {
+		h.capturing = append(h.capturing, h.startJob(lasting, &s.spec, func(ctx context.Context) error {
+			return h.capture(ctx, s)
+		}))
+	}
+	return nil
+}
+
+func (h *host) holdsLog(consumer string) bool {
+	_, ok := findConsumerStats(h.engine.Stats(), consumer)
+	return ok
+}
+
+func (h *host) warnOfStoppedConsumers() {
+	for _, c := range h.engine.Stats().Consumers {
+		ours := slices.ContainsFunc(h.consuming, func(j *job) bool { return j.name == c.Name })
+		switch {
+		case ours && c.OnlineStopped:
+			h.log.Warn("online delivery is stopped, so only a backup process delivers", "consumer", c.Name,
+				"remedy", fmt.Sprintf("walrill online start --dir %s --name %s", h.dir, c.Name))
+		case !ours && c.Mode == walrill.Stopped:
+			h.log.Warn("a consumer that nobody runs holds the log back", "consumer", c.Name, "lag", byteCount(c.LagBytes),
+				"remedy", fmt.Sprintf("run it, or walrill consumer remove --dir %s --name %s", h.dir, c.Name))
+		}
+	}
+}
+
+func (h *host) capture(ctx context.Context, s *sourceSpec) error {
+	if !h.once {
+		return h.engine.Capture(ctx, s.name, s.source)
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() {
+		// If the wait fails, so has Capture, which says why.
+		if h.waitSource(ctx, s.name) == nil {
+			stop(errReached)
+		}
+	}()
+	err := h.engine.Capture(ctx, s.name, s.source)
+	if errors.Is(context.Cause(ctx), errReached) {
+		return nil
+	}
+	return err
+}
+
+// waitSource also waits for the snapshots that were asked for, which a source
+// may take beside its stream.
+func (h *host) waitSource(ctx context.Context, name string) error {
+	busy := func() bool {
+		s, _ := findSourceStats(h.engine.Stats(), name)
+		return s.Requests > 0 || s.Phase == sources.Snapshotting
+	}
+	for {
+		wasBusy := busy()
+		if _, err := h.engine.WaitSource(ctx, name); err != nil {
+			return err
+		}
+		if !wasBusy && !busy() {
+			return nil
+		}
+		if err := retry.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// wait returns when ctx ends, when no consumer is left, or when no source is
+// left and the consumers have caught up.
+func (h *host) wait(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if len(h.consuming) > 0 {
+		go func() {
+			h.consuming.wait(ctx)
+			cancel()
+		}()
+	}
+	if len(h.capturing) == 0 && !h.once {
+		<-ctx.Done()
+		return
+	}
+	h.capturing.wait(ctx)
+	end := h.engine.End()
+	for _, j := range h.consuming {
+		// Shutdown would not wait for one that a backup process delivers.
+		waiting, stop := context.WithCancel(j.ctx)
+		unhook := context.AfterFunc(ctx, stop)
+		if h.engine.Wait(waiting, j.name, end) != nil {
+			jobs{j}.wait(ctx) // it has failed, and will say why
+		}
+		unhook()
+		stop()
+	}
+}
+
+// shutdown drains the consumers, for a limited time after a signal.
+func (h *host) shutdown(ctx context.Context) error {
+	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		h.log.Info("stopping; a second signal leaves at once")
+		_ = retry.Sleep(draining, h.drainTimeout) // either way the wait is over
+		cancel()
+	})()
+	err := h.engine.Shutdown(draining)
+	if errors.Is(err, context.Canceled) {
+		h.log.Warn("not every consumer caught up in time; the next run goes on from their cursors", "drain_timeout", h.drainTimeout.String())
+		err = nil
+	}
+	return errors.Join(err, h.close())
+}
+
+func (h *host) close() error {
+	err := h.engine.Close()
+	slices.Concat(h.capturing, h.consuming).wait(context.Background())
+	if errors.Is(err, walrill.ErrClosed) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill"
+)
+
+// A job is a source or a consumer at work.
+type job struct {
+	role, name string
+	patience   time.Duration // 0 is for ever
+
+	ctx    context.Context // ends when the job has
+	giveUp context.CancelCauseFunc
+	done   chan struct{}
+	err    error // set before done is closed
+}
+
+// startJob calls run in a goroutine. Its failure touches no other job.
+func (p *pipeline) startJob(ctx context.Context, s *spec, run func(context.Context) error) *job {
+	j := &job{role: s.role, name: s.name, patience: p.patience(s.retryFor), done: make(chan struct{})}
+	j.ctx, j.giveUp = context.WithCancelCause(ctx)
+	go func() {
+		defer j.giveUp(nil)
+		defer close(j.done)
+		err := run(j.ctx)
+		stalled, gaveUp := errors.AsType[*stalledError](context.Cause(j.ctx))
+		switch {
+		case err == nil:
+			return
+		case gaveUp:
+			err = stalled
+		case errors.Is(err, walrill.ErrClosed), ctx.Err() != nil && errors.Is(err, ctx.Err()):
+			return // we stopped it
+		}
+		j.err = j.explain(err)
+		if len(p.sources) > 1 || len(p.consumers) > 1 {
+			// The exit status may be a long way off.
+			p.logger().Error("stopped for good; the others go on", j.role, j.name, "error", j.err.Error())
+		}
+	}()
+	return j
+}
+
+// explain adds the job's name, and remedies that only the command line has.
+func (j *job) explain(err error) error {
+	if !strings.Contains(err.Error(), j.role+" "+strconv.Quote(j.name)) {
+		err = fmt.Errorf("%s %q: %w", j.role, j.name, err)
+	}
+	switch {
+	case errors.Is(err, walrill.ErrTrimmed):
+		return fmt.Errorf("%w\nStart a new consumer with --start-at oldest or newest; move an old one with walrill consumer reset", err)
+	case errors.Is(err, walrill.ErrGap):
+		return fmt.Errorf("%w\nOr pass it with --accept-gaps, and mend the destination with walrill snapshot", err)
+	case errors.Is(err, walrill.ErrCorrupt):
+		return fmt.Errorf("%w\nSee walrill log check", err)
+	}
+	return err
+}
+
+func (j *job) running() bool {
+	select {
+	case <-j.done:
+		return false
+	default:
+		return true
+	}
+}
+
+type jobs []*job
+
+// wait returns when all have ended, or ctx has.
+func (all jobs) wait(ctx context.Context) {
+	for _, j := range all {
+		select {
+		case <-j.done:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// err joins the failures. All must have ended.
+func (all jobs) err() error {
+	var errs []error
+	for _, j := range all {
+		errs = append(errs, j.err)
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/sources"
+)
+
+func init() { commands = append(commands, newSnapshot) }
+
+func newSnapshot(a *app) *cobra.Command {
+	var (
+		p            = newPipeline(a)
+		request      walrill.SnapshotRequest
+		source       string
+		tables       string
+		whereClauses []string
+	)
+	cmd := &cobra.Command{
+		Use:     "snapshot [start|stop|pause|resume]",
+		GroupID: groupManage,
+		Short:   "Have a source send its rows again",
+		Long: `Snapshot asks a source to read its tables again, or steers a snapshot that is
+under way. The request is kept in the data directory: a running source takes it
+at once, and a stopped one when it next runs. Follow it with walrill status.
+
+By default streaming waits, and each whole table starts with a truncate. With
+--incremental, streaming goes on and nothing is truncated.`,
+		Example: `  walrill snapshot --dir data --tables public.orders
+  walrill snapshot --dir data --incremental --where "public.orders=id > 1000"
+  walrill snapshot pause --dir data --source shop`,
+		ValidArgs: []string{string(sources.StartSnapshot), string(sources.StopSnapshot), string(sources.PauseSnapshot), string(sources.ResumeSnapshot)},
+		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Action, request.Tables = sources.StartSnapshot, sources.ParseTables(tables)
+			if len(args) > 0 {
+				request.Action = sources.Action(args[0])
+			}
+			if cmd.Flags().Changed("tables") && len(request.Tables) == 0 {
+				return usagef("--tables is empty; leave it out to mean all tables")
+			}
+			if err := addConditions(&request, whereClauses); err != nil {
+				return err
+			}
+			dir, err := p.openDir()
+			if err != nil {
+				return err
+			}
+			return a.requestSnapshot(dir, source, request)
+		},
+	}
+	p.offer(cmd, "dir")
+	flags := cmd.Flags()
+	flags.StringVar(&source, "source", "", "the source's `name` (default the directory's one source)")
+	flags.StringVar(&tables, "tables", "", "the `list` of tables: names or * patterns, with commas (default those of --where, or all)")
+	flags.BoolVar(&request.Incremental, "incremental", false, "keep streaming while the rows are read")
+	flags.StringArrayVar(&whereClauses, "where", nil, "read only the rows that meet a condition, as `TABLE=CONDITION`; may be repeated")
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc("source", p.complete(func(s walrill.Stats) []string { return sourceNames(s.Sources) }))
+	return cmd
+}
+
+// addConditions reads --where. Without --tables it also picks the tables: a
+// request for some rows of one table must not truncate and reload all others.
+func addConditions(r *walrill.SnapshotRequest, clauses []string) error {
+	if r.Action != sources.StartSnapshot && (r.Incremental || len(clauses) > 0) {
+		return usagef("--incremental and --where go with start, not with %s", r.Action)
+	}
+	listed := r.Tables
+	for _, clause := range clauses {
+		table, condition, _ := strings.Cut(clause, "=")
+		table, condition = strings.TrimSpace(table), strings.TrimSpace(condition)
+		_, twice := r.Where[table]
+		switch {
+		case table == "" || condition == "" || strings.ContainsAny(table, "<>!("):
+			return usagef(`--where %q: write it as TABLE=CONDITION, such as "public.orders=id > 1000"`, clause)
+		case twice:
+			return usagef("--where names %s twice; join its conditions into one", table)
+		case len(listed) == 0:
+			r.Tables = append(r.Tables, table)
+		case !listed.Match(table) && !slices.ContainsFunc(listed, sources.Tables{table}.Match):
+			return usagef("--where %q: %s is none of --tables; write it as TABLE=CONDITION", clause, table)
+		}
+		if r.Where == nil {
+			r.Where = map[string]string{}
+		}
+		r.Where[table] = condition
+	}
+	return nil
+}
+
+func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.SnapshotRequest) error {
+	stats, err := dir.Stats()
+	if err != nil {
+		return err
+	}
+	switch names := sourceNames(stats.Sources); {
+	case source == "" && len(names) == 0:
+		return fmt.Errorf("the directory has no source; start one with walrill run --from")
+	case source == "" && len(names) > 1:
+		return usagef("the directory has the sources %s; name one with --source", strings.Join(names, ", "))
+	case source == "":
+		source = names[0]
+	case !slices.Contains(names, source):
+		return noSuch("source", source, names)
+	}
+	if err := dir.Snapshot(source, r); err != nil {
+		return err
+	}
+	when := "when it next runs"
+	if s, _ := findSourceStats(stats, source); stats.HostAlive && !slices.Contains([]sources.Phase{sources.Stopped, sources.Failed, sources.Finished}, s.Phase) {
+		when = "now; follow it with walrill status"
+	}
+	fmt.Fprintf(a.stderr, "Source %q is asked to %s the snapshot %s.\n", source, r.Action, when)
+	return nil
+}

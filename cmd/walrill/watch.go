@@ -1,0 +1,143 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/internal/progress"
+	"github.com/walrill/walrill/sources"
+)
+
+const watchEvery = 250 * time.Millisecond
+
+// A stalledError ends a job that has run out of patience.
+type stalledError struct {
+	after time.Duration
+	cause string
+}
+
+func (e *stalledError) Error() string {
+	return fmt.Sprintf("gave up after %s without progress (see --retry-for): %s", e.after, e.cause)
+}
+
+// watch shows the jobs' progress and ends those that have stalled, until the
+// function that it returns is called.
+func (p *pipeline) watch(stats func() walrill.Stats, all jobs) (stop func()) {
+	stopped, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		defer p.display().Show(p.logger())
+		ticker := time.NewTicker(watchEvery)
+		defer ticker.Stop()
+		trackers := make([]tracker, len(all))
+		for {
+			s := stats()
+			var tasks []progress.Task
+			for i, j := range all {
+				if !j.running() {
+					continue
+				}
+				seen := trackers[i].observe(s, j, p.once)
+				if seen.task != nil {
+					tasks = append(tasks, *seen.task)
+				}
+				if trackers[i].stalledFor(seen, time.Now()) > j.patience && j.patience > 0 {
+					j.giveUp(&stalledError{j.patience, seen.trouble})
+				}
+			}
+			p.display().Show(p.logger(), tasks...)
+			select {
+			case <-ticker.C:
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopped)
+		<-done
+	}
+}
+
+// A sighting is one look at a job.
+type sighting struct {
+	// mark changes whenever the job gets anywhere.
+	mark string
+	// trouble is what holds it up if mark stands still. Empty means that it
+	// may, having nothing to do.
+	trouble string
+	task    *progress.Task
+}
+
+// A tracker follows one job from look to look.
+type tracker struct {
+	mark  string
+	since time.Time
+
+	catchingUp bool
+	startedAt  walrill.Position
+}
+
+func (t *tracker) stalledFor(s sighting, now time.Time) time.Duration {
+	if s.trouble == "" || s.mark != t.mark || t.since.IsZero() {
+		t.mark, t.since = s.mark, now
+	}
+	return now.Sub(t.since)
+}
+
+func (t *tracker) observe(stats walrill.Stats, j *job, once bool) sighting {
+	if j.role == "source" {
+		s, _ := findSourceStats(stats, j.name)
+		return observeSource(s, stats.Error, once)
+	}
+	c, _ := findConsumerStats(stats, j.name)
+	return t.observeConsumer(c, once)
+}
+
+func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
+	seen := sighting{mark: fmt.Sprint(s.Changes, s.RowsDone), trouble: s.Error}
+	if once && s.Error == "" {
+		// A source that skips what it does not capture gets on without changes.
+		seen.mark += s.Place
+		switch {
+		case s.Phase == sources.Paused:
+			seen.trouble = "it is paused: " + logError
+		case s.LastError != "":
+			seen.trouble = "its last error was: " + s.LastError
+		default:
+			seen.trouble = fmt.Sprintf("it has not caught up with its database; its phase is %s", s.Phase)
+		}
+	}
+	if s.Phase == sources.Snapshotting {
+		seen.task = &progress.Task{Name: "snapshot " + s.Name, Done: s.RowsDone, Total: s.RowsTotal}
+	}
+	return seen
+}
+
+// observeConsumer leaves a consumer that keeps failing to the engine's RetryFor.
+func (t *tracker) observeConsumer(c walrill.ConsumerStats, once bool) sighting {
+	seen := sighting{mark: fmt.Sprint(c.Position)}
+	switch {
+	case !once || c.LagBytes == 0:
+	case c.Error != "":
+		seen.trouble = c.Error
+	case c.OnlineStopped && c.Mode != walrill.BackupMode:
+		seen.trouble = "online delivery is stopped and no backup process runs; see walrill online start"
+	default:
+		// Within one huge transaction, the position waits while the events go on.
+		seen.mark += fmt.Sprint(" ", c.Events)
+		seen.trouble = "the destination does not answer"
+	}
+
+	// A bar that came and went with every burst would only flicker.
+	behind := c.LagBytes > 0 && c.Mode != walrill.Stopped && (t.catchingUp || c.LagSeconds >= 1)
+	if behind && (!t.catchingUp || c.Position < t.startedAt) {
+		t.startedAt = c.Position
+	}
+	if t.catchingUp = behind && c.LagSeconds >= watchEvery.Seconds(); t.catchingUp {
+		done := int64(c.Position - t.startedAt)
+		seen.task = &progress.Task{Name: "catch-up " + c.Name, Done: done, Total: done + c.LagBytes, Bytes: true}
+	}
+	return seen
+}

@@ -1,0 +1,186 @@
+// Package health reads [walrill.Stats] as an operator would: what is stuck or
+// behind, why, and what to do. The status command, the status page and the
+// readiness check share it, and so never disagree.
+package health
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/sources"
+)
+
+// StuckAfter is how long a consumer may stand still by default.
+const StuckAfter = time.Minute
+
+// behindAfter is the lag, in seconds, that is worth a word.
+const behindAfter = 5
+
+// A Report is stats with their reading.
+type Report struct {
+	walrill.Stats
+	Ready       bool           `json:"ready"` // nothing is stuck
+	Findings    []Finding      `json:"findings"`
+	DeadLetters map[string]int `json:"dead_letters,omitempty"` // by consumer
+}
+
+// A Finding is something that needs an operator, or may come to.
+type Finding struct {
+	Role   string `json:"role"` // "log", "source" or "consumer"
+	Name   string `json:"name,omitempty"`
+	Stuck  bool   `json:"stuck"`
+	Text   string `json:"text"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+func (f Finding) String() string {
+	label := "Note"
+	if f.Stuck {
+		label = "STUCK"
+	}
+	return strings.TrimSpace(fmt.Sprintf("%s: %s: %s. %s", label, strings.TrimSpace(f.Role+" "+f.Name), strings.TrimRight(f.Text, "."), f.Remedy))
+}
+
+// Diagnose reads s. What is stuck comes first among the findings.
+func Diagnose(s walrill.Stats, stuckAfter time.Duration, deadLetters map[string]int) Report {
+	r := Report{Stats: scrub(s), Findings: []Finding{}, DeadLetters: deadLetters}
+	add := func(role, name string, f Finding) {
+		if f.Text != "" {
+			f.Role, f.Name = role, name
+			r.Findings = append(r.Findings, f)
+		}
+	}
+	add("log", "", diagnoseLog(r.Stats))
+	for _, src := range r.Sources {
+		if s.HostAlive { // otherwise the log's finding says it for all
+			add("source", src.Name, diagnoseSource(src, stuckAfter.Seconds()))
+		}
+	}
+	for _, c := range r.Consumers {
+		add("consumer", c.Name, diagnoseConsumer(c, stuckAfter.Seconds()))
+		if n := deadLetters[c.Name]; n > 0 {
+			add("consumer", c.Name, Finding{Text: fmt.Sprintf("dead letters held: %d", n), Remedy: "Mend their cause, then retry them."})
+		}
+	}
+	stuck := slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !f.Stuck })
+	notes := slices.DeleteFunc(r.Findings, func(f Finding) bool { return f.Stuck })
+	r.Findings, r.Ready = append(stuck, notes...), len(stuck) == 0
+	return r
+}
+
+func diagnoseLog(s walrill.Stats) Finding {
+	switch {
+	case s.Error != "":
+		return Finding{Stuck: true, Text: s.Error}
+	case !s.HostAlive:
+		return Finding{Stuck: true, Text: "no host is running, so nothing is captured"}
+	case s.MaxDiskBytes > 0 && len(s.Consumers) > 0:
+		// What all have read gives way to the cap, so only the backlog counts.
+		slowest := slices.MaxFunc(s.Consumers, func(a, b walrill.ConsumerStats) int { return int(a.LagBytes - b.LagBytes) })
+		if share := float64(slowest.LagBytes) / float64(s.MaxDiskBytes); share >= 0.8 {
+			return Finding{
+				Text:   fmt.Sprintf("the backlog of consumer %s fills %.0f%% of the disk cap", slowest.Name, 100*share),
+				Remedy: "At the cap, appends fail and sources pause.",
+			}
+		}
+	}
+	return Finding{}
+}
+
+func diagnoseSource(s walrill.SourceStats, stuckAfter float64) Finding {
+	switch {
+	case s.Phase == sources.Failed:
+		return Finding{Stuck: true, Text: "it has stopped: " + s.Error, Remedy: "Mend the cause, then restart the host."}
+	case s.Phase == sources.Paused:
+		return Finding{Stuck: true, Text: "it is paused because the log is full", Remedy: "It goes on when the slowest consumer does."}
+	case s.Error != "" && s.Phase == sources.Stopped:
+		return Finding{Stuck: true, Text: "it was stopped while failing: " + s.Error, Remedy: "Mend the cause, then restart the host."}
+	case s.Error != "":
+		return Finding{Stuck: true, Text: "it is failing: " + s.Error, Remedy: "It is retried, and goes on once the cause is mended."}
+	case s.Phase == sources.Stopped:
+		return Finding{Text: "the host does not run it", Remedy: "Its database may be keeping changes for it."}
+	case s.Phase == sources.Streaming && s.LagSeconds >= stuckAfter:
+		return Finding{Text: fmt.Sprintf("it is %s behind its database", Seconds(s.LagSeconds))}
+	}
+	return Finding{}
+}
+
+func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
+	waiting := fmt.Sprintf("%s have waited for up to %s", humanize.IBytes(uint64(c.LagBytes)), Seconds(c.LagSeconds))
+	overdue := c.LagBytes > 0 && c.LagSeconds >= stuckAfter
+	switch {
+	case c.Error != "" && c.Mode == walrill.Stopped:
+		return Finding{Stuck: true, Text: "it has stopped: " + c.Error, Remedy: "Mend the cause, then start it again. Its events wait in the log."}
+	case c.Error != "":
+		return Finding{Stuck: true, Text: "it is failing: " + c.Error, Remedy: "It is retried, and goes on once the cause is mended."}
+	case c.BusySeconds >= min(behindAfter, stuckAfter) && c.BusySeconds > 0:
+		return Finding{
+			Stuck: c.BusySeconds >= stuckAfter, Text: fmt.Sprintf("its destination has not answered for %s", Seconds(c.BusySeconds)),
+			Remedy: "Look there for a lock, an overload or a dead connection.",
+		}
+	case c.Mode == walrill.Stopped && c.OnlineStopped:
+		return Finding{
+			Stuck: overdue, Text: "an operator stopped online delivery, and no backup process runs; " + waiting,
+			Remedy: "Run walrill online start, or walrill backup.",
+		}
+	case c.Mode == walrill.Stopped && c.LagBytes > 0:
+		return Finding{
+			Stuck: overdue, Text: "nobody runs it, and it holds the log back; " + waiting,
+			Remedy: "Start it, or forget it with walrill consumer remove.",
+		}
+	case c.LagBytes > 0 && c.LagSeconds >= behindAfter:
+		return Finding{Text: "it is working through a backlog; " + waiting, Remedy: "If the lag keeps growing, its destination is slower than the sources."}
+	case c.Mode == walrill.BackupMode:
+		return Finding{Text: "a backup process delivers it"}
+	}
+	return Finding{}
+}
+
+// Seconds writes a length of time with no more digits than people read.
+func Seconds(s float64) string {
+	d := time.Duration(max(s, 0) * float64(time.Second))
+	switch {
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < 10*time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	case d < time.Hour:
+		return d.Round(time.Second).String()
+	}
+	return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+}
+
+var (
+	urlCredentials = regexp.MustCompile(`://\S+@`)
+	secretSetting  = regexp.MustCompile(`(?i)(password|passwd|secret|token|api_?key)=[^\s&"]+`)
+)
+
+// scrub removes credentials from error texts. Walrill's own errors hold none,
+// but a host's callback may return anything. It leaves no slice nil, for JSON.
+func scrub(s walrill.Stats) walrill.Stats {
+	clean := func(texts ...*string) {
+		for _, t := range texts {
+			*t = secretSetting.ReplaceAllString(urlCredentials.ReplaceAllString(*t, "://***@"), "$1=***")
+		}
+	}
+	s.Sources = append([]walrill.SourceStats{}, s.Sources...)
+	for i := range s.Sources {
+		clean(&s.Sources[i].Error, &s.Sources[i].LastError)
+	}
+	s.Consumers = append([]walrill.ConsumerStats{}, s.Consumers...)
+	for i := range s.Consumers {
+		c := &s.Consumers[i]
+		clean(&c.Error, &c.LastError)
+		c.Records = slices.Clone(c.Records)
+		for j := range c.Records {
+			clean(&c.Records[j].Reason)
+		}
+	}
+	return s
+}

@@ -1,0 +1,159 @@
+package metrics
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/sources"
+)
+
+// Options adds what an engine does not know. The zero value is fine.
+type Options struct {
+	// DeadLetters counts, by consumer name, the events that are set aside.
+	// Its functions are called at each scrape.
+	DeadLetters map[string]func() int
+}
+
+// NewCollector returns a collector of what stats returns. Pass [walrill.Engine.Stats].
+func NewCollector(stats func() walrill.Stats, options Options) prometheus.Collector {
+	return &collector{stats, options}
+}
+
+type collector struct {
+	stats   func() walrill.Stats
+	options Options
+}
+
+// Describe collects a made-up picture that has one of everything, so that no
+// metric is defined in two places.
+func (*collector) Describe(descs chan<- *prometheus.Desc) {
+	everything := walrill.Stats{Sources: make([]walrill.SourceStats, 1), Consumers: make([]walrill.ConsumerStats, 1)}
+	collect(everything, Options{DeadLetters: map[string]func() int{"": func() int { return 0 }}}, func(m prometheus.Metric) { descs <- m.Desc() })
+}
+
+func (c *collector) Collect(metrics chan<- prometheus.Metric) {
+	collect(c.stats(), c.options, func(m prometheus.Metric) { metrics <- m })
+}
+
+func collect(s walrill.Stats, options Options, send func(prometheus.Metric)) {
+	host := scope{send: send, prefix: "walrill_"}
+	host.flag("host_alive", "Whether a host has the directory open.", s.HostAlive)
+	host.gauge("online_buffer_bytes", "How far an ONLINE consumer may fall behind.", float64(s.OnlineBuffer))
+
+	log := scope{send: send, prefix: "walrill_log_"}
+	log.flag("failing", "Whether appends are refused, because the log is full or has failed.", s.Error != "")
+	log.counter("appended_bytes_total", "Bytes appended to the log.", s.AppendedBytes)
+	log.gauge("unsynced_bytes", "Bytes appended that a power cut could still take.", float64(s.End-min(s.Durable, s.End)))
+	log.gauge("disk_bytes", "The size of the log's files.", float64(s.DiskBytes))
+	log.gauge("max_disk_bytes", "The cap on the log's files, or 0 for none.", float64(s.MaxDiskBytes))
+	log.gauge("segments", "The number of the log's files.", float64(s.Segments))
+	log.histogram("sync_seconds", "How long syncs of the log take.", s.Syncs)
+
+	for _, src := range s.Sources {
+		collectSource(scope{send, "walrill_source_", []string{"source"}, []string{src.Name}}, src)
+	}
+	for _, c := range s.Consumers {
+		m := scope{send, "walrill_consumer_", []string{"consumer"}, []string{c.Name}}
+		collectConsumer(m, c)
+		if count := options.DeadLetters[c.Name]; count != nil {
+			m.gauge("dead_letters", "Events that are set aside because they fail for good.", float64(count()))
+		}
+	}
+}
+
+func collectSource(m scope, s walrill.SourceStats) {
+	for _, phase := range []sources.Phase{
+		sources.Starting, sources.Snapshotting, sources.Streaming, sources.Retrying,
+		sources.Paused, sources.Finished, sources.Failed, sources.Stopped,
+	} {
+		m.with("phase", string(phase)).flag("phase", "1 for the source's phase, and 0 for the others.", s.Phase == phase)
+	}
+	m.flag("failing", "Whether the source is being retried, or has stopped on an error.", s.Error != "")
+	m.counter("changes_total", "Changes captured.", s.Changes)
+	m.counter("retries_total", "Failures that were retried.", s.Retries)
+	m.gauge("lag_seconds", "How far the source is known to be behind its database.", s.LagSeconds)
+	m.gauge("snapshot_rows_done", "Rows that the snapshot has read.", float64(s.RowsDone))
+	m.gauge("snapshot_rows_expected", "Rows that the snapshot will read: perhaps an estimate, and 0 if unknown.", float64(s.RowsTotal))
+	m.gauge("snapshot_requests", "Snapshot requests that the source has not yet taken on.", float64(s.Requests))
+}
+
+func collectConsumer(m scope, c walrill.ConsumerStats) {
+	for _, mode := range []walrill.Mode{walrill.Online, walrill.Background, walrill.BackupMode, walrill.Active, walrill.Stopped} {
+		m.with("mode", string(mode)).flag("mode", "1 for the consumer's mode, and 0 for the others.", c.Mode == mode)
+	}
+	var buffered int64
+	if c.Mode == walrill.Online {
+		buffered = c.LagBytes
+	}
+	m.counter("mode_changes_total", "Changes of mode.", c.ModeChanges)
+	m.flag("online_stopped", "Whether an operator has stopped online delivery.", c.OnlineStopped)
+	m.flag("failing", "Whether the consumer is being retried, or has stopped on an error.", c.Error != "")
+	m.counter("events_total", "Events delivered.", c.Events)
+	m.counter("retries_total", "Failures that were retried.", c.Retries)
+	m.gauge("lag_bytes", "Bytes of the log that the consumer has not handled.", float64(c.LagBytes))
+	m.gauge("lag_seconds", "The age of the oldest change that the consumer has not handled.", c.LagSeconds)
+	m.gauge("buffer_bytes", "How much of the online buffer the consumer uses.", float64(buffered))
+	m.gauge("busy_seconds", "How long the call now in flight has been running.", c.BusySeconds)
+	m.histogram("delivery_seconds", "Time from a batch's first append to the end of its delivery.", c.Delivery)
+}
+
+// A scope sends metrics that share a prefix and labels.
+type scope struct {
+	send           func(prometheus.Metric)
+	prefix         string
+	labels, values []string
+}
+
+func (s scope) with(label, value string) scope {
+	s.labels, s.values = append(slices.Clip(s.labels), label), append(slices.Clip(s.values), value)
+	return s
+}
+
+func (s scope) desc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(s.prefix+name, help, s.labels, nil)
+}
+
+// checked turns a failure to make a metric into a failure of the scrape. The
+// library must not panic in its host.
+func (s scope) checked(desc *prometheus.Desc, m prometheus.Metric, err error) {
+	if err != nil {
+		m = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.send(m)
+}
+
+func (s scope) value(name, help string, kind prometheus.ValueType, v float64) {
+	desc := s.desc(name, help)
+	m, err := prometheus.NewConstMetric(desc, kind, v, s.values...)
+	s.checked(desc, m, err)
+}
+
+func (s scope) gauge(name, help string, v float64) { s.value(name, help, prometheus.GaugeValue, v) }
+
+func (s scope) counter(name, help string, v uint64) {
+	s.value(name, help, prometheus.CounterValue, float64(v))
+}
+
+func (s scope) flag(name, help string, on bool) {
+	var v float64
+	if on {
+		v = 1
+	}
+	s.gauge(name, help, v)
+}
+
+func (s scope) histogram(name, help string, l walrill.Latency) {
+	buckets := make(map[float64]uint64, len(l.Buckets))
+	var total uint64
+	for i, n := range l.Buckets {
+		total += n
+		buckets[(time.Microsecond << i).Seconds()] = total
+	}
+	desc := s.desc(name, help)
+	// The counts are not read in one instant, and +Inf must hold all others.
+	m, err := prometheus.NewConstHistogram(desc, max(l.Count, total), l.Sum.Seconds(), buckets, s.values...)
+	s.checked(desc, m, err)
+}
