@@ -5,6 +5,6 @@ import "github.com/walrill/walrill/bench/harness"
 // suites lists every suite, in the order of the report.
 func suites() []harness.Suite {
 	return []harness.Suite{
-		// One line for each file.
+		engineSuite(),
 	}
 }
