@@ -1,0 +1,302 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/walrill/walrill/sources"
+)
+
+// server is what a check needs to know of the server and the user.
+type server struct {
+	Version               int
+	Release, Encoding     string
+	Database, DatabaseSQL string
+	UserSQL               string
+	WalLevel              string
+	Standby               bool
+	Replicates, Creates   bool // the user's privileges
+	MaxSlots, MaxSenders  int
+	Senders               int
+	Unbounded             bool
+	slots                 []slotInfo
+}
+
+func readServer(ctx context.Context, c *conn) (*server, error) {
+	srv, err := selectOne[*server](ctx, c, `SELECT current_setting('server_version_num')::int AS version,
+		current_setting('server_version') AS release, current_setting('server_encoding') AS encoding,
+		current_database() AS database, quote_ident(current_database()) AS databasesql, quote_ident(current_user) AS usersql,
+		current_setting('wal_level') AS wallevel, pg_is_in_recovery() AS standby,
+		rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE rolname = 'rds_replication' AND pg_has_role(r.oid, 'USAGE')) AS replicates,
+		has_database_privilege(current_database(), 'CREATE') AS creates,
+		current_setting('max_replication_slots')::int AS maxslots, current_setting('max_wal_senders')::int AS maxsenders,
+		(SELECT count(*) FROM pg_stat_replication) AS senders,
+		current_setting('max_slot_wal_keep_size', true) = '-1' AS unbounded
+		FROM pg_roles WHERE rolname = current_user`)
+	if err != nil {
+		return nil, fmt.Errorf("read the server's settings: %w", err)
+	}
+	if srv.Version >= oldestVersion && !srv.Standby {
+		srv.slots, err = readSlots(ctx, c)
+	}
+	return srv, err
+}
+
+const oldestVersion = 14_00_00
+
+type findings []sources.Finding
+
+func (f *findings) add(severity sources.Severity, remedy, format string, args ...any) {
+	*f = append(*f, sources.Finding{Severity: severity, Text: fmt.Sprintf(format, args...), Remedy: remedy})
+}
+
+func (f findings) err() error { return sources.Report{Findings: f}.Err() }
+
+func alterSystem(setting string, value any) string {
+	return fmt.Sprintf("run ALTER SYSTEM SET %s = %v and restart the server", setting, value)
+}
+
+// checkServer looks at what does not depend on the tables. The slot's name is
+// empty when there is no log to derive it from.
+func (s *settings) checkServer(srv *server, slot string) (f findings) {
+	switch {
+	case srv.Version < oldestVersion:
+		f.add(sources.Problem, "upgrade it to 14 or later", "the server is PostgreSQL %s", srv.Release)
+		return f
+	case srv.Standby:
+		f.add(sources.Problem, "connect to the primary", "the server is a standby")
+		return f
+	}
+	f.add(sources.OK, "", "PostgreSQL %s, database %s", srv.Release, srv.Database)
+	if srv.WalLevel == "logical" {
+		f.add(sources.OK, "", "wal_level is logical")
+	} else {
+		f.add(sources.Problem, alterSystem("wal_level", "logical"), "wal_level is %q", srv.WalLevel)
+	}
+	if srv.Replicates {
+		f.add(sources.OK, "", "user %s may replicate", srv.UserSQL)
+	} else {
+		f.add(sources.Problem, "run ALTER ROLE "+srv.UserSQL+" REPLICATION", "user %s may not replicate", srv.UserSQL)
+	}
+	if srv.Encoding == "SQL_ASCII" {
+		f.add(sources.Caution, "dump it into one made by CREATE DATABASE ... ENCODING 'UTF8'",
+			"the database's encoding is SQL_ASCII, so bytes that are not UTF-8 read as U+FFFD in JSON")
+	} else {
+		f.add(sources.OK, "", "the encoding is %s", srv.Encoding)
+	}
+	if srv.Senders >= srv.MaxSenders {
+		severity := sources.Caution // one of them may be our own, about to end
+		if srv.MaxSenders == 0 {
+			severity = sources.Problem
+		}
+		f.add(severity, alterSystem("max_wal_senders", srv.MaxSenders+4), "all %d WAL senders are in use", srv.MaxSenders)
+	}
+	return append(f, s.checkSlots(srv, slot)...)
+}
+
+func (s *settings) checkSlots(srv *server, name string) (f findings) {
+	var mine, perhapsMine bool
+	for _, slot := range srv.slots {
+		here := slot.Database == srv.Database
+		perhapsMine = perhapsMine || name == "" && here && strings.HasPrefix(slot.Name, namePrefix)
+		if slot.Name != name {
+			if !slot.Active && slot.Retained > 0 && (here || slot.Retained > 1<<30) {
+				f.add(sources.Caution, "if nothing will read it again, run SELECT pg_drop_replication_slot("+quoteText(slot.Name)+")",
+					"slot %s has no reader and holds back %s of WAL", slot.Name, humanize.IBytes(uint64(slot.Retained)))
+			}
+			continue
+		}
+		switch mine = true; {
+		case !here || slot.Plugin != "pgoutput":
+			f.add(sources.Problem, "name another slot", "slot %s is not a pgoutput slot of this database", name)
+		case slot.Lost:
+			f.add(sources.Caution, "", "the server has invalidated slot %s, so on_lost_history applies", name)
+		default:
+			f.add(sources.OK, "", "slot %s holds back %s of WAL", name, humanize.IBytes(uint64(max(slot.Retained, 0))))
+		}
+	}
+	free, more := srv.MaxSlots-len(srv.slots), alterSystem("max_replication_slots", srv.MaxSlots+4)
+	lasting := !slices.ContainsFunc(srv.slots, func(slot slotInfo) bool { return slot.Temporary })
+	switch {
+	case free == 0 && !mine && !perhapsMine && lasting:
+		f.add(sources.Problem, more, "all %d replication slots are taken", srv.MaxSlots)
+	case free == 0 || free == 1 && !mine && !s.Temporary:
+		f.add(sources.Caution, more, "there is no spare replication slot, which every snapshot after the first needs for a moment")
+	}
+	if srv.Unbounded && !s.Temporary {
+		f.add(sources.Caution, "run ALTER SYSTEM SET max_slot_wal_keep_size = '20GB' (or what the disk can spare) and SELECT pg_reload_conf()",
+			"a slot that nobody reads keeps WAL without limit, and can fill the server's disk")
+	}
+	return f
+}
+
+// identityObstacle says why publishing t would make its UPDATEs and DELETEs
+// fail, or leave them without the key.
+func identityObstacle(t *table) *sources.Finding {
+	var lacking, remedies []string
+	for _, part := range t.storage() {
+		holdsKey := part.Indexed && len(t.Key) > 0 && !slices.ContainsFunc(t.Key, func(k string) bool { return !slices.Contains(part.Key, k) })
+		if part.Identity != "f" && !holdsKey {
+			lacking = append(lacking, part.name)
+			remedies = append(remedies, "ALTER TABLE "+part.SQL+" REPLICA IDENTITY FULL")
+		}
+	}
+	if t.Partitioned && len(t.leaves) == 0 && len(t.Key) == 0 {
+		// Its first partition would be published the moment it is made.
+		return &sources.Finding{Severity: sources.Caution, Text: "table " + t.name + " has no primary key and no partition yet, and is left out",
+			Remedy: "give it a primary key, or partitions with REPLICA IDENTITY FULL"}
+	}
+	if lacking == nil {
+		return nil
+	}
+	return &sources.Finding{Severity: sources.Problem,
+		Text:   "table " + strings.Join(lacking, ", ") + " has no replica identity, and publishing it would make its UPDATEs and DELETEs fail",
+		Remedy: "give it a primary key as its identity, leave it out of tables, or run " + strings.Join(remedies, "; ")}
+}
+
+// obstacle says why a wanted table cannot be captured, or returns nil.
+func (s *settings) obstacle(sv *survey, t *table, managed bool) *sources.Finding {
+	var f findings
+	sent := sv.sent(t)
+	unsent := func(name string) bool {
+		return !slices.ContainsFunc(sent, func(a attribute) bool { return a.Name == name })
+	}
+	full := slices.ContainsFunc(t.storage(), func(part *table) bool { return part.Identity == "f" })
+	switch identity := identityObstacle(t); {
+	case t.Unlogged:
+		f.add(sources.Caution, "run ALTER TABLE "+t.SQL+" SET LOGGED", "table %s is unlogged, and is left out", t.name)
+	case identity != nil:
+		return identity
+	case slices.ContainsFunc(t.Key, unsent):
+		f.add(sources.Problem, "give it another key, or leave it out of tables", "the key of table %s has a column that the server does not publish", t.name)
+	case managed && full && sv.version >= version18 && len(sent) < len(t.Columns):
+		f.add(sources.Problem, "give it a primary key and run ALTER TABLE "+t.SQL+" REPLICA IDENTITY DEFAULT",
+			"table %s has a virtual column and REPLICA IDENTITY FULL, and publishing it would make its UPDATEs and DELETEs fail", t.name)
+	case t.stamp != "":
+		return nil
+	case !managed:
+		f.add(sources.Problem, "run ALTER PUBLICATION "+quoteName(sv.publication.Name)+" ADD TABLE "+t.SQL,
+			"table %s is not in publication %s", t.name, sv.publication.Name)
+	case !t.Owned:
+		f.add(sources.Problem, "have its owner run CREATE PUBLICATION walrill FOR TABLE "+t.SQL+" (with the other tables) and set publication=walrill",
+			"only its owner can publish table %s", t.name)
+	default:
+		return nil
+	}
+	return &f[0]
+}
+
+// checkTables returns the tables that can be captured, and what is amiss with
+// the others. With a publication of the user's and no selection, the
+// publication is the selection.
+func (s *settings) checkTables(sv *survey, managed bool) (fit []*table, f findings) {
+	if p := sv.publication; p.OID != 0 && !p.Complete {
+		f.add(sources.Caution, "run ALTER PUBLICATION "+quoteName(p.Name)+" SET (publish = 'insert, update, delete, truncate')",
+			"publication %s leaves out some kinds of change", p.Name)
+	}
+	for i, t := range sv.tables {
+		partly := slices.ContainsFunc(t.leaves, func(leaf *table) bool { return leaf.Listed != 0 })
+		if !s.wants(t.name) || !managed && len(s.Tables) == 0 && t.stamp == "" && !partly && t.name != s.SignalTable {
+			continue
+		}
+		if i > 0 && sv.tables[i-1].name == t.name {
+			f.add(sources.Problem, "rename one", "tables %s and %s would both be called %s", sv.tables[i-1].SQL, t.SQL, t.name)
+		} else if obstacle := s.obstacle(sv, t, managed); obstacle != nil {
+			f = append(f, *obstacle)
+		} else {
+			fit = append(fit, t)
+		}
+	}
+	return fit, f
+}
+
+// checkSelection looks for typos, and at what snapshots need.
+func (s *settings) checkSelection(ctx context.Context, c *conn, srv *server, sv *survey, fit []*table) (f findings, err error) {
+	names := sv.names()
+	for _, pattern := range s.Tables.Unmatched(names) {
+		severity := sources.Problem
+		if strings.Contains(pattern, "*") {
+			severity = sources.Caution
+		}
+		f.add(severity, "write it as schema.table, and name a partitioned table by its root", "no table matches %q", pattern)
+	}
+	for _, pattern := range sources.Tables(slices.Sorted(maps.Keys(s.Where))).Unmatched(names) {
+		f.add(sources.Problem, "write it as where.schema.table", "no table matches where.%s", pattern)
+	}
+	if s.SignalTable != "" && !slices.Contains(names, s.SignalTable) {
+		f.add(sources.Problem, "run CREATE TABLE "+s.SignalTable+" (id varchar(42) PRIMARY KEY, type varchar(32) NOT NULL, data varchar(2048))",
+			"signal table %s does not exist", s.SignalTable)
+	}
+	for _, t := range fit {
+		if !s.selects(t.name) || s.Temporary {
+			continue
+		}
+		severity := sources.Problem
+		if s.Snapshot == sources.SnapshotNever || s.CustomSnapshot != nil {
+			severity = sources.Caution
+		}
+		switch err := validateConditions(ctx, c, t.from(), conditionsFor(s.Where, t.name)); {
+		case !t.Readable:
+			f.add(severity, "run GRANT USAGE ON SCHEMA "+quoteName(t.Schema)+" TO "+srv.UserSQL+"; GRANT SELECT ON "+t.SQL+" TO "+srv.UserSQL,
+				"user %s may not read table %s", srv.UserSQL, t.name)
+		case t.RowSecurity:
+			f.add(severity, "run ALTER ROLE "+srv.UserSQL+" BYPASSRLS", "row security would hide rows of table %s from a snapshot", t.name)
+		case conditionFault(err):
+			f.add(sources.Problem, "correct it", "the condition on table %s is wrong: %v", t.name, err)
+		case err != nil:
+			return nil, err
+		}
+		if len(sv.sent(t)) < len(t.Columns) && t.Only == nil {
+			f.add(sources.Caution, "", "the server does not publish the generated columns of table %s, so they are left out", t.name)
+		}
+	}
+	return f, nil
+}
+
+// checkSetup is all that a first run checks besides the server.
+func (s *settings) checkSetup(ctx context.Context, c *conn, srv *server, sv *survey, owner string) ([]*table, findings, error) {
+	fit, f := s.checkTables(sv, sv.publication.managedFor(owner))
+	if sv.publication.OID == 0 && !srv.Creates {
+		f.add(sources.Problem, "run GRANT CREATE ON DATABASE "+srv.DatabaseSQL+" TO "+srv.UserSQL+", or name an existing one with publication=NAME",
+			"user %s may not create a publication", srv.UserSQL)
+	}
+	more, err := s.checkSelection(ctx, c, srv, sv, fit)
+	return fit, append(f, more...), err
+}
+
+// Check tests the server's settings, the user's privileges, the slots and each
+// table's replica identity. It changes nothing.
+func (src *Source) Check(ctx context.Context) (report sources.Report, err error) {
+	err = src.withConn(ctx, func(s *settings, c *conn) error {
+		srv, err := readServer(ctx, c)
+		if err != nil {
+			return err
+		}
+		if report.Findings = s.checkServer(srv, s.Slot); srv.Version < oldestVersion {
+			return nil
+		}
+		sv, err := takeSurvey(ctx, c, cmp.Or(s.Publication, s.Slot), "")
+		if err != nil {
+			return err
+		}
+		owner := s.Slot
+		if owner == "" {
+			// With no log at hand, any source's publication may be this one's.
+			owner = strings.TrimPrefix(sv.publication.Comment, ownerComment(""))
+		}
+		fit, f, err := s.checkSetup(ctx, c, srv, sv, owner)
+		if err != nil {
+			return err
+		}
+		report.Findings = append(report.Findings, f...)
+		report.Tables, err = s.describe(ctx, c, sv, fit)
+		return err
+	})
+	return report, err
+}

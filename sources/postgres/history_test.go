@@ -1,0 +1,147 @@
+package postgres
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/testenv"
+	"github.com/walrill/walrill/sources"
+)
+
+// expectLoss checks both policies, on a stopped capture that has missed changes to t.
+func (c *capture) expectLoss(cause string) {
+	c.t.Helper()
+	c.config.OnLostHistory = sources.Fail
+	err := c.start().result()
+	if wantError(c.t, err, cause); !errors.Is(err, sources.ErrHistoryLost) {
+		c.t.Errorf("%v is not ErrHistoryLost", err)
+	}
+	c.config.OnLostHistory = sources.Reload
+	if events := c.start().expectEqual("t"); count(events, event.Truncate) != 1 {
+		c.t.Error("the reload has no Truncate")
+	}
+	c.expectWarning(cause)
+	c.stop()
+}
+
+func TestLostHistory(t *testing.T) {
+	db := newDatabase(t, plainTable+"INSERT INTO t SELECT generate_series(1, 9)")
+	slot := db.name
+	c := db.follow(Config{Slot: slot})
+	c.stop()
+	const change = "DELETE FROM t WHERE id = (SELECT min(id) FROM t)"
+	for _, loss := range []struct {
+		cause string
+		sql   []string
+	}{
+		{"no longer exists", []string{change, "SELECT pg_drop_replication_slot(slot_name)" + ourSlot}},
+		{"past the saved position", []string{change, "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn())" + ourSlot}},
+		{"past the saved position", []string{change, "SELECT pg_drop_replication_slot(slot_name)" + ourSlot,
+			"SELECT pg_create_logical_replication_slot('" + slot + "', 'pgoutput')"}},
+		{"was dropped or replaced", []string{"DROP PUBLICATION " + slot, change}},
+		{"out of the publication for a time", []string{"ALTER PUBLICATION " + slot + " DROP TABLE t", change}},
+	} {
+		db.awaitIdleSlot()
+		db.exec(loss.sql...)
+		c.expectLoss(loss.cause)
+	}
+	db.capture(Config{Slot: slot}).expectLoss("has been read before")
+}
+
+func TestPublicationDroppedWhileStreaming(t *testing.T) {
+	db := newDatabase(t, plainTable)
+	c := db.follow(Config{Publication: "pub"})
+	db.exec("DROP PUBLICATION pub; INSERT INTO t VALUES (1)")
+	c.expectEqual("t")
+	c.expectWarning("was dropped or replaced")
+}
+
+func TestGivenSlotIsNoLoss(t *testing.T) {
+	for mode, want := range map[sources.SnapshotMode][]string{
+		sources.SnapshotInitial: {`read t {"id":1}`, `read t {"id":2}`},
+		sources.SnapshotNever:   {`insert t {"id":2}`},
+	} {
+		db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1); CREATE PUBLICATION pub FOR TABLE t")
+		db.exec("SELECT pg_create_logical_replication_slot('"+db.name+"', 'pgoutput')", "INSERT INTO t VALUES (2)")
+		db.capture(Config{Slot: db.name, Publication: "pub", Snapshot: mode, OnLostHistory: sources.Fail}).start().expect(want...)
+	}
+}
+
+func TestOtherDatabaseIsRefused(t *testing.T) {
+	c := newDatabase(t, plainTable).follow(Config{})
+	c.stop()
+	c.config.URL = newDatabase(t, plainTable).url.String()
+	if err := c.start().result(); !errors.Is(err, sources.ErrOtherDatabase) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestServerFaults(t *testing.T) {
+	server := testenv.StartServer(t, testenv.Postgres)
+	db := openDatabase(t, server.URL)
+	db.exec(plainTable + "INSERT INTO t VALUES (1)")
+	c := db.follow(Config{OnLostHistory: sources.Fail})
+	restart := func(between func()) {
+		server.Stop()
+		between()
+		server.Start()
+		db.close()
+	}
+	promote := func() {
+		restart(func() { must(t, os.WriteFile(filepath.Join(server.Dir, "data", "standby.signal"), nil, 0o644)) })
+	}
+
+	// Neither a restart, which waits for our confirmation, nor a crash loses anything.
+	restart(func() {})
+	db.exec("INSERT INTO t VALUES (2)")
+	c.expect(`insert t {"id":2}`)
+	server.Kill()
+	restart(func() {})
+	db.exec("INSERT INTO t VALUES (3)")
+	c.expect(`insert t {"id":3}`)
+
+	// Nor does a promotion that keeps the slot and all changes.
+	awaitPromotion := func() {
+		eventually(t, "the standby is promoted", func() bool {
+			_, err := db.try("SELECT pg_promote(true, 120)")
+			return err == nil
+		})
+	}
+	backup := filepath.Join(server.Dir, "backup")
+	restart(func() { must(t, exec.Command("cp", "-a", filepath.Join(server.Dir, "data"), backup).Run()) })
+	promote()
+	awaitPromotion()
+	db.exec("INSERT INTO t VALUES (4)")
+	c.expect(`insert t {"id":4}`)
+	c.stop()
+
+	// A server restored from before that has the slot, but not the row.
+	restart(func() {
+		must(t, os.RemoveAll(filepath.Join(server.Dir, "data")))
+		must(t, os.Rename(backup, filepath.Join(server.Dir, "data")))
+	})
+	db.exec("CREATE TABLE noise (id int PRIMARY KEY); INSERT INTO noise SELECT generate_series(1, 5000); DROP TABLE noise")
+	c.expectLoss("timeline")
+
+	db.awaitIdleSlot()
+	db.exec("ALTER SYSTEM SET max_slot_wal_keep_size = 0", "SELECT pg_reload_conf()", "DELETE FROM t WHERE id = 1")
+	eventually(t, "the slot is invalid", func() bool {
+		db.exec("SELECT pg_current_xact_id(), pg_logical_emit_message(true, 'test', '')", "SELECT pg_switch_wal()", "CHECKPOINT")
+		return db.one("SELECT wal_status"+ourSlot) == "lost"
+	})
+	c.expectLoss("invalidated")
+
+	restart(func() { must(t, os.RemoveAll(filepath.Join(server.Dir, "data"))) })
+	db.exec(plainTable + "INSERT INTO t VALUES (7)")
+	c.expectLoss("the server is system")
+
+	db.awaitIdleSlot()
+	db.exec("SELECT pg_drop_replication_slot(slot_name)" + ourSlot)
+	server.Options = []string{"-c", "wal_level=replica", "-c", "max_replication_slots=0"}
+	restart(func() {})
+	wantError(t, c.start().result(), `wal_level is "replica"; run ALTER SYSTEM SET wal_level = logical`, "SET max_replication_slots")
+}

@@ -1,0 +1,224 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+// open checks the set-up and whether the saved position can still be streamed
+// from. If it can, open returns nil. Otherwise the source starts anew, at the
+// cut that open returns.
+func (s *session) open(ctx context.Context, srv *server) (*cut, error) {
+	if srv.Standby {
+		// Not permanent: it may be about to be promoted.
+		return nil, errors.New("the server is a standby; connect to the primary")
+	}
+	f := s.checkServer(srv, s.slot)
+	if srv.Version < oldestVersion {
+		return nil, f.err()
+	}
+	sv, err := takeSurvey(ctx, s.ctl, s.publication, "")
+	if err != nil {
+		return nil, err
+	}
+	if s.state.origin.Publication == 0 {
+		// Later, one bad table must not stop the others: surveys warn of it.
+		_, more, err := s.checkSetup(ctx, s.ctl, srv, sv, s.owner)
+		if err != nil {
+			return nil, err
+		}
+		f = append(f, more...)
+		for _, finding := range f {
+			if finding.Severity == sources.Caution {
+				s.log.Logger().Warn(finding.Text, "remedy", finding.Remedy)
+				s.warned[finding.Text] = true
+			}
+		}
+	}
+	if err := f.err(); err != nil {
+		return nil, err
+	}
+	if s.Temporary {
+		return s.openTemporary(ctx)
+	}
+	slot, err := idleSlot(ctx, s.ctl, s.slot)
+	if err != nil {
+		return nil, err
+	}
+	cause, err := s.verifyOrigin(ctx, slot, sv.publication)
+	if err != nil {
+		return nil, err
+	}
+	if cause != "" {
+		if err := s.OnLostHistory.Lost(ctx, s.log, cause); err != nil {
+			return nil, err
+		}
+		s.state.origin.Reloading = true
+	} else if s.state.position != 0 {
+		for _, t := range s.state.sorted() {
+			if !s.wants(t.Name) {
+				s.state.forget(t)
+			}
+		}
+		return nil, nil
+	}
+	return s.startAnew(ctx, slot, sv.publication)
+}
+
+// verifyOrigin says why changes have been missed, if any have. It notes the
+// server's present identity in the state.
+func (s *session) verifyOrigin(ctx context.Context, slot slotInfo, p publication) (cause string, err error) {
+	c, err := s.connect(ctx, replicationConn)
+	if err != nil {
+		return "", err
+	}
+	defer c.close()
+	now, err := pglogrepl.IdentifySystem(ctx, c.PgConn)
+	if err != nil {
+		return "", fmt.Errorf("identify the server: %w", err)
+	}
+	was, position := s.state.origin, s.state.position
+	s.state.origin.System, s.state.origin.Timeline, s.state.origin.Finished = now.SystemID, now.Timeline, false
+	s.state.saveOrigin()
+	if position == 0 {
+		if was.System == "" && slot.Name != "" && (slot.Used || slot.Lost || p.OID != 0 && p.managedFor(s.owner)) {
+			return "slot " + s.slot + " has been read before, and this directory has none of that", nil
+		}
+		return "", nil
+	}
+	if was.System != now.SystemID {
+		return fmt.Sprintf("the server is system %s, and was %s", now.SystemID, was.System), nil
+	}
+	if was.Timeline != now.Timeline {
+		if end, err := timelineEnd(ctx, c, now.Timeline, was.Timeline); err != nil || end < position {
+			return fmt.Sprintf("the server was promoted to timeline %d without all changes up to %s", now.Timeline, position), err
+		}
+	}
+	switch {
+	case now.XLogPos < position:
+		return fmt.Sprintf("the server's WAL ends at %s, before the saved position %s", now.XLogPos, position), nil
+	case slot.Name == "":
+		return "slot " + s.slot + " no longer exists", nil
+	case slot.Lost:
+		return "the server has invalidated slot " + s.slot + " and removed its WAL", nil
+	case slot.Confirmed > position:
+		return fmt.Sprintf("slot %s is at %s, past the saved position %s", s.slot, slot.Confirmed, position), nil
+	case p.OID != was.Publication:
+		return "publication " + s.publication + " was dropped or replaced", nil
+	}
+	return "", nil
+}
+
+// startAnew makes the publication and the slot, and plans the first snapshot.
+func (s *session) startAnew(ctx context.Context, slot slotInfo, before publication) (_ *cut, err error) {
+	// What we create next must not be taken for somebody else's after a crash.
+	for _, t := range s.state.sorted() {
+		s.state.forget(t)
+	}
+	s.state.origin.MadeSlot = s.state.origin.MadeSlot || slot.Name == ""
+	s.state.position = 0
+	if err := s.state.commit(ctx, sources.Batch{}); err != nil {
+		return nil, err
+	}
+	if err := s.log.WaitDurable(ctx, s.state.committed); err != nil {
+		return nil, err
+	}
+	sv, err := s.survey(ctx, s.ctl)
+	if err != nil {
+		return nil, err
+	}
+	if slot.Name != "" && s.Snapshot == sources.SnapshotNever && !s.state.origin.Reloading && before.OID != 0 {
+		// The user's own slot says where to start.
+		return nil, s.begin(ctx, sv, slot.Confirmed)
+	}
+	name := s.slot
+	if slot.Name != "" && !slot.Lost && !s.state.origin.MadeSlot {
+		name = "" // keep the user's slot as it was made
+	} else if slot.Name != "" {
+		if err := dropSlot(ctx, s.ctl, s.slot); err != nil {
+			return nil, err
+		}
+	}
+	k, err := s.newCut(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if sv, err = s.surveyAt(ctx, k); err == nil {
+		err = s.begin(ctx, sv, k.at)
+	}
+	if err != nil {
+		k.conn.close()
+		return nil, err
+	}
+	return k, nil
+}
+
+func (s *session) surveyAt(ctx context.Context, k *cut) (*survey, error) {
+	if err := k.begin(ctx, s.ctl); err != nil {
+		return nil, err
+	}
+	sv, err := takeSurvey(ctx, s.ctl, s.publication, "")
+	if err != nil {
+		return nil, err
+	}
+	return sv, s.ctl.exec(ctx, "COMMIT")
+}
+
+// begin commits the position to start from, with the tables to capture.
+func (s *session) begin(ctx context.Context, sv *survey, at lsn) error {
+	var truncates []event.Change
+	s.state.position = at
+	reloading := s.state.origin.Reloading
+	fit, _ := s.checkTables(sv, sv.publication.managedFor(s.owner))
+	for _, t := range fit {
+		if t.stamp == "" {
+			continue
+		}
+		entry := s.state.track(sv, t)
+		if s.Temporary {
+			truncate, err := s.truncate(ctx, sv, t)
+			if err != nil {
+				return err
+			}
+			truncates = append(truncates, truncate)
+		} else if s.selects(t.name) {
+			answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.name, New: true})
+			if err != nil {
+				return err
+			}
+			if answer.Copy || reloading {
+				s.state.reload(entry, answer.Where)
+				entry.Copy.Truncate = reloading
+			}
+		}
+	}
+	s.state.origin.Publication, s.state.origin.Reloading = sv.publication.OID, false
+	s.state.saveOrigin()
+	return s.state.commit(ctx, sources.Batch{Changes: truncates})
+}
+
+// openTemporary makes a slot that lives as long as the cut's connection.
+func (s *session) openTemporary(ctx context.Context) (*cut, error) {
+	sv, err := s.survey(ctx, s.ctl)
+	if err != nil {
+		return nil, err
+	}
+	k, err := s.newCut(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range s.state.sorted() {
+		s.state.forget(t)
+	}
+	if err := s.begin(ctx, sv, k.at); err != nil {
+		k.conn.close()
+		return nil, err
+	}
+	return k, nil
+}

@@ -1,0 +1,179 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/jsonx"
+	"github.com/walrill/walrill/internal/pgtypes"
+)
+
+// A value is one column of a row, in the server's text.
+type value struct {
+	kind valueKind
+	text []byte
+}
+
+// valueKind's constants are pgoutput's.
+type valueKind byte
+
+const (
+	textValue      valueKind = 't'
+	nullValue      valueKind = 'n'
+	unchangedValue valueKind = 'u' // stored out of line, and not sent
+)
+
+// A row has one value for each column of its layout.
+type row []value
+
+func (r row) clone() row {
+	size := 0
+	for _, v := range r {
+		size += len(v.text)
+	}
+	texts := make([]byte, 0, size)
+	c := slices.Clone(r)
+	for i, v := range c {
+		texts = append(texts, v.text...)
+		c[i].text = texts[len(texts)-len(v.text):]
+	}
+	return c
+}
+
+// complete reports whether every value was sent.
+func (r row) complete() bool {
+	return !slices.ContainsFunc(r, func(v value) bool { return v.kind == unchangedValue })
+}
+
+// A layout is a table's columns at one time. It is read-only.
+type layout struct {
+	table   string
+	schema  *event.Schema
+	columns []column
+	all     []int // 0 to len(columns)-1
+	key     []int // the key's columns, in its order
+}
+
+type column struct {
+	attribute
+	typ   *pgtypes.Type
+	label []byte // the name as it starts a JSON member
+}
+
+// newLayout describes a table. It has no key unless all of key's columns are there.
+func (s *settings) newLayout(ctx context.Context, c *conn, types *pgtypes.Catalog, schema, name string, attributes []attribute, key []string) (*layout, error) {
+	l := &layout{table: schema + "." + name}
+	l.schema = &event.Schema{System: "postgres", Database: s.database(), Namespace: schema, Name: name}
+	for i, a := range attributes {
+		typ, err := types.Lookup(ctx, c.PgConn, a.Type, a.Mod)
+		if err != nil {
+			return nil, err
+		}
+		l.columns = append(l.columns, column{a, typ, append(jsonx.AppendString(nil, a.Name), ':')})
+		l.all = append(l.all, i)
+	}
+	for _, k := range key {
+		l.key = append(l.key, slices.IndexFunc(attributes, func(a attribute) bool { return a.Name == k }))
+	}
+	if slices.Contains(l.key, -1) {
+		l.key = nil
+	} else {
+		l.schema.Key = key
+	}
+	return l.with(l.columns), nil
+}
+
+// with returns a layout like l whose columns have other types or constraints.
+func (l *layout) with(columns []column) *layout {
+	next := *l
+	next.columns, next.schema = columns, l.schema.Clone()
+	next.schema.Columns = make([]event.Column, len(columns))
+	for i, c := range columns {
+		described := c.typ.Column
+		described.Name, described.Nullable = c.Name, !c.NotNull
+		next.schema.Columns[i] = described
+	}
+	return &next
+}
+
+// admits reports whether the schema allows r's NULLs and lists its enum labels.
+func (l *layout) admits(r row) bool {
+	for i, v := range r {
+		if !l.columns[i].admits(v) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *column) admits(v value) bool {
+	if v.kind == nullValue {
+		return !c.NotNull
+	}
+	return v.kind != textValue || !c.typ.Enumerated() || c.typ.Admit(v.text) == c.typ
+}
+
+func (l *layout) keyOf(r row) key {
+	k := make(key, len(l.key))
+	for i, at := range l.key {
+		k[i] = append([]byte{}, r[at].text...)
+	}
+	return k
+}
+
+func (l *layout) sameKey(a, b row) bool {
+	return !slices.ContainsFunc(l.key, func(at int) bool { return !bytes.Equal(a[at].text, b[at].text) })
+}
+
+// An encoder makes changes, whose bytes stay valid until reset.
+type encoder struct{ buf []byte }
+
+// reset frees the bytes for reuse, unless one huge row has left far too many.
+func (e *encoder) reset() {
+	if e.buf = e.buf[:0]; cap(e.buf) > 4*chunkBytes {
+		e.buf = nil
+	}
+}
+
+// change returns a change whose After is r, or for a Delete whose Key is r's.
+func (e *encoder) change(op event.Op, l *layout, r row) event.Change {
+	c := event.Change{Op: op, Table: l.table, Schema: l.schema}
+	if l.key != nil {
+		c.Key = e.object(&c, event.ImageKey, l, r, l.key)
+	}
+	if op != event.Delete {
+		c.After = e.object(&c, event.ImageAfter, l, r, l.all)
+	}
+	return c
+}
+
+// object returns some of r's columns as JSON, and notes in c what that leaves out.
+func (e *encoder) object(c *event.Change, image event.Image, l *layout, r row, which []int) []byte {
+	start := len(e.buf)
+	buf := append(e.buf, '{')
+	for _, i := range which {
+		col, v := &l.columns[i], r[i]
+		if v.kind == unchangedValue {
+			if image == event.ImageAfter {
+				c.Unchanged = append(c.Unchanged, col.Name)
+			}
+			continue
+		}
+		if len(buf) > start+1 {
+			buf = append(buf, ',')
+		}
+		buf = append(buf, col.label...)
+		if v.kind == nullValue {
+			buf = append(buf, "null"...)
+			continue
+		}
+		var exact bool
+		if buf, exact = col.typ.AppendJSON(buf, v.text); !exact {
+			c.Verbatim = append(c.Verbatim, event.Verbatim{Image: image, Column: col.Name, Text: bytes.Clone(v.text)})
+		}
+	}
+	e.buf = append(buf, '}')
+	return slices.Clip(e.buf[start:])
+}

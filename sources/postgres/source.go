@@ -1,0 +1,245 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/pgtypes"
+	"github.com/walrill/walrill/sources"
+)
+
+// A Source captures one database. It serves one Capture at a time.
+type Source struct {
+	config Config
+	// resuming is set once the present Capture has decided on its snapshot, so
+	// that a reconnection does not take another.
+	resuming atomic.Bool
+}
+
+var (
+	_ sources.Snapshotter = (*Source)(nil)
+	_ sources.Checker     = (*Source)(nil)
+	_ sources.Scanner     = (*Source)(nil)
+)
+
+// New returns a source. It does no I/O; a bad config is an error from its methods.
+func New(c Config) *Source { return &Source{config: c} }
+
+// withConn calls f with the settings and a connection.
+func (src *Source) withConn(ctx context.Context, f func(*settings, *conn) error) error {
+	s, err := src.config.resolve()
+	if err != nil {
+		return sources.Permanent(err)
+	}
+	c, err := s.connect(ctx, plainConn)
+	if err == nil {
+		defer c.close()
+		err = f(s, c)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return classify(fmt.Errorf("postgres %q: %w", s.database(), err))
+}
+
+func (s *settings) database() string { return cmp.Or(s.driver.Database, s.driver.User) }
+
+// A session is one call of Run. Only its own goroutine uses it, but for what
+// never changes: the settings, the log and the names.
+type session struct {
+	*settings
+	log         sources.Log
+	slot        string // empty in temporary mode
+	publication string
+	owner       string // whom the publication is managed for
+
+	ctl    *conn
+	types  pgtypes.Catalog
+	state  *ledger
+	warned map[string]bool
+}
+
+// Run implements [sources.Source].
+func (src *Source) Run(ctx context.Context, log sources.Log) error {
+	defer func() {
+		if ctx.Err() != nil {
+			src.resuming.Store(false)
+		}
+	}()
+	return src.withConn(ctx, func(settings *settings, c *conn) (err error) {
+		s := &session{settings: settings, log: log, ctl: c, warned: map[string]bool{}}
+		if s.Temporary {
+			// The replicas of one service share a publication, whose name must
+			// not depend on a directory that each start makes anew.
+			s.owner = "temporary slots"
+			s.publication = cmp.Or(s.Publication, objectName(log.Name(), strings.Join(s.Tables, ",")))
+		} else {
+			s.slot = cmp.Or(s.Slot, SlotName(log.ID(), log.Name()))
+			s.owner, s.publication = s.slot, cmp.Or(s.Publication, s.slot)
+		}
+		if s.state, err = loadLedger(log); err != nil {
+			return err
+		}
+		return s.run(ctx, &src.resuming)
+	})
+}
+
+func (s *session) run(ctx context.Context, resuming *atomic.Bool) error {
+	mark := s.log.Mark()
+	srv, err := readServer(ctx, s.ctl)
+	if err != nil {
+		return err
+	}
+	if err := sources.Bind(ctx, s.log, fmt.Sprintf("PostgreSQL database %q", srv.Database)); err != nil {
+		return err
+	}
+	if s.Snapshot == sources.SnapshotInitialOnly && s.state.origin.Finished {
+		return s.finish(ctx, mark)
+	}
+	first, err := s.open(ctx, srv)
+	if err != nil {
+		return err
+	}
+	if s.Temporary {
+		return s.stream(ctx, first.conn, first.slot, noLimit)
+	}
+	if first != nil {
+		resuming.Store(true)
+		err = s.copyAt(ctx, first)
+	} else if !resuming.Load() {
+		err = s.snapshotAgain(ctx)
+		resuming.Store(err == nil)
+	}
+	for err == nil {
+		switch {
+		case s.state.copying():
+			err = s.catchUpAndCopy(ctx)
+		case s.Snapshot == sources.SnapshotInitialOnly:
+			return s.finish(ctx, mark)
+		default:
+			err = s.streamSlot(ctx, noLimit)
+		}
+	}
+	return err
+}
+
+// catchUpAndCopy copies what is pending, at a new cut.
+func (s *session) catchUpAndCopy(ctx context.Context) error {
+	s.log.Report(sources.Progress{Phase: sources.Snapshotting, Place: s.state.position.String()})
+	k, err := s.newCut(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer k.conn.close()
+	if err := s.streamSlot(ctx, k.at); err != nil {
+		return err
+	}
+	return s.copyAt(ctx, k)
+}
+
+// snapshotAgain does what the snapshot mode asks of a Capture that is not the first.
+func (s *session) snapshotAgain(ctx context.Context) error {
+	for _, t := range s.state.sorted() {
+		if t.Copy != nil || !s.selects(t.Name) {
+			continue
+		}
+		answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.Name})
+		if err != nil {
+			return err
+		}
+		if answer.Copy {
+			s.state.reload(t, answer.Where)
+		}
+	}
+	return s.state.commit(ctx, sources.Batch{})
+}
+
+func (s *session) askSnapshot(ctx context.Context, q SnapshotQuestion) (SnapshotAnswer, error) {
+	if s.CustomSnapshot == nil {
+		return SnapshotAnswer{Copy: s.Snapshot == sources.SnapshotAlways || q.New && s.Snapshot != sources.SnapshotNever}, nil
+	}
+	answer, err := s.CustomSnapshot(ctx, q)
+	if err != nil {
+		return answer, fmt.Errorf("CustomSnapshot for table %s: %w", q.Table, err)
+	}
+	return answer, nil
+}
+
+// finish ends a source that only snapshots. A slot that it named itself would
+// keep WAL for ever.
+func (s *session) finish(ctx context.Context, mark sources.Mark) error {
+	s.state.origin.Finished = true
+	s.state.saveOrigin()
+	if err := s.state.commit(ctx, sources.Batch{}); err != nil {
+		return err
+	}
+	if err := s.log.WaitDurable(ctx, s.state.committed); err != nil {
+		return err
+	}
+	if s.state.origin.MadeSlot {
+		if _, err := remove(ctx, s.ctl, s.slot); err != nil {
+			return err
+		}
+	}
+	s.log.Reached(mark)
+	return nil
+}
+
+// warn tells the logger and the consumers of something that changes cannot say.
+func (s *session) warn(ctx context.Context, format string, args ...any) error {
+	text := fmt.Sprintf(format, args...)
+	s.log.Logger().Warn(text)
+	return s.log.Notify(ctx, event.Warning, text)
+}
+
+// Remove drops the slot named in the config, and the publication if the source
+// made it. It returns what it dropped. The source must not be running; one that
+// runs again has lost its history.
+func (src *Source) Remove(ctx context.Context) (dropped []string, err error) {
+	err = src.withConn(ctx, func(s *settings, c *conn) error {
+		if s.Slot == "" {
+			return sources.Permanent(errors.New("no slot is named; set Slot, by default to SlotName"))
+		}
+		dropped, err = remove(ctx, c, s.Slot)
+		return err
+	})
+	return dropped, err
+}
+
+func remove(ctx context.Context, c *conn, slot string) (dropped []string, err error) {
+	srv, err := readServer(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	info, err := idleSlot(ctx, c, slot)
+	if err != nil {
+		return nil, err
+	}
+	if info.Name != "" {
+		if info.Database != srv.Database || info.Plugin != "pgoutput" {
+			return nil, sources.Permanent(fmt.Errorf("slot %s is not a pgoutput slot of this database, and is left alone", slot))
+		}
+		if err := dropSlot(ctx, c, slot); err != nil {
+			return nil, err
+		}
+		dropped = append(dropped, "slot "+slot)
+	}
+	// By its comment, so that the slot's name is enough to find it.
+	made, err := selectAll[struct{ Name string }](ctx, c,
+		"SELECT pubname AS name FROM pg_publication WHERE obj_description(oid, 'pg_publication') = $1", ownerComment(slot))
+	for _, p := range made {
+		if err := c.exec(ctx, "DROP PUBLICATION "+quoteName(p.Name)); err != nil {
+			return dropped, fmt.Errorf("drop publication %s: %w", p.Name, err)
+		}
+		dropped = append(dropped, "publication "+p.Name)
+	}
+	return dropped, err
+}

@@ -1,0 +1,247 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+// noLimit makes a stream run until a blocking snapshot is due.
+const noLimit = lsn(math.MaxUint64)
+
+// idleCommit is the least time between commits that only move the position.
+const idleCommit = time.Second
+
+// A stream is one START_REPLICATION.
+//
+// One goroutine reads the connection and makes every decision, between
+// transactions. The others hand it work and wake it by having the server send
+// a keepalive.
+type stream struct {
+	*session
+	conn      *conn
+	limit     lsn
+	feedback  *feedback
+	relations map[uint32]*relation
+	tx        transaction
+	enc       encoder
+
+	saved       lsn // the position as of the last commit
+	savedAt     time.Time
+	heartbeatAt time.Time
+
+	probes chan *probe
+	probe  *probe // waits for the stream to pass it
+	incremental
+}
+
+// errStreamDone ends a stream's goroutines when all is well.
+var errStreamDone = errors.New("stream done")
+
+// streamSlot streams from the source's lasting slot.
+func (s *session) streamSlot(ctx context.Context, limit lsn) error {
+	if _, err := idleSlot(ctx, s.ctl, s.slot); err != nil {
+		return err
+	}
+	c, err := s.connect(ctx, replicationConn)
+	if err != nil {
+		return err
+	}
+	return s.stream(ctx, c, s.slot, limit)
+}
+
+// stream commits the transactions from the position up to limit, and closes c.
+func (s *session) stream(ctx context.Context, c *conn, slot string, limit lsn) error {
+	defer c.close()
+	c.pid.Store(0) // keepalives are due, however busy the server is
+	err := pglogrepl.StartReplication(ctx, c.PgConn, quoteName(slot), s.state.position, pglogrepl.StartReplicationOptions{
+		Mode:       pglogrepl.LogicalReplication,
+		PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(quoteName(s.publication))},
+	})
+	if err != nil {
+		return fmt.Errorf("start streaming from slot %s: %w", slot, err)
+	}
+	// The server skips ahead to the slot without a word, and only now can
+	// nobody else move it.
+	if ahead, err := s.ctl.exists(ctx, "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn > $2",
+		slot, s.state.position.String()); err != nil || ahead {
+		return errors.Join(err, fmt.Errorf("slot %s may have been moved by another reader", slot))
+	}
+	st := &stream{
+		session: s, conn: c, limit: limit, feedback: newFeedback(s, c), relations: map[uint32]*relation{},
+		probes: make(chan *probe, 1), heartbeatAt: time.Now(),
+	}
+	if err := st.save(ctx); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return st.feedback.run(ctx) })
+	if limit == noLimit {
+		st.report()
+		st.jobsChanged, st.writers = true, map[uint32][]writer{}
+		group.Go(func() error { return st.runProbes(ctx) })
+	}
+	group.Go(func() error { return st.receive(ctx) })
+	if err := group.Wait(); !errors.Is(err, errStreamDone) {
+		return err
+	}
+	return nil
+}
+
+func (st *stream) receive(ctx context.Context) error {
+	defer st.tx.abort()
+	for {
+		// The feedback goroutine closes the connection when ctx ends.
+		message, err := st.conn.Frontend().Receive()
+		if err != nil {
+			return fmt.Errorf("read the stream: %w", err)
+		}
+		switch m := message.(type) {
+		case *pgproto3.CopyData:
+			err = st.handle(ctx, m.Data)
+		case *pgproto3.ErrorResponse:
+			err = fmt.Errorf("read the stream: %w", pgconn.ErrorResponseToPgError(m))
+		case *pgproto3.NoticeResponse:
+			// PostgreSQL 18 merely warns of a missing publication, and sends nothing.
+			if m.Code == codeUndefinedName || m.Code == codeWrongState {
+				err = fmt.Errorf("read the stream: %s", m.Message)
+			}
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			err = errors.New("the server ended the stream")
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (st *stream) handle(ctx context.Context, data []byte) error {
+	if len(data) == 0 {
+		return errMalformed
+	}
+	switch data[0] {
+	case pglogrepl.XLogDataByteID:
+		x, err := pglogrepl.ParseXLogData(data[1:])
+		if err != nil {
+			return err
+		}
+		return st.decode(ctx, x.WALStart, x.WALData)
+	case pglogrepl.PrimaryKeepaliveMessageByteID:
+		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
+		if err != nil {
+			return err
+		}
+		if k.ReplyRequested {
+			st.feedback.reply()
+		}
+		if st.tx.open {
+			return nil
+		}
+		// Every transaction that commits before this point has been sent.
+		st.state.position = max(st.state.position, min(k.ServerWALEnd, st.limit))
+		if st.state.position > st.saved && (k.ReplyRequested || time.Since(st.savedAt) >= idleCommit) {
+			if err := st.save(ctx); err != nil {
+				return err
+			}
+		}
+		return st.between(ctx)
+	}
+	return nil
+}
+
+// save commits the position with whatever edits are pending.
+func (st *stream) save(ctx context.Context) error {
+	return st.commit(ctx, sources.Batch{})
+}
+
+func (st *stream) commit(ctx context.Context, b sources.Batch) error {
+	if err := st.state.commit(ctx, b); err != nil {
+		return err
+	}
+	st.savedAt = time.Now()
+	st.committed()
+	return nil
+}
+
+func (st *stream) committed() {
+	st.saved = st.state.position
+	st.feedback.offer(st.state.committed, st.saved)
+}
+
+// between does what must not happen within a transaction.
+func (st *stream) between(ctx context.Context) error {
+	if st.limit != noLimit {
+		if st.state.position < st.limit {
+			return nil
+		}
+		return st.done(ctx)
+	}
+	if err := st.takeRequests(ctx); err != nil {
+		return err
+	}
+	if st.probe == nil && len(st.probes) > 0 {
+		st.probe = <-st.probes
+		st.noteSnapshot(st.probe.snapshot)
+	}
+	passed := st.probe != nil && st.state.position >= st.probe.end
+	if passed && st.probe.survey != nil {
+		if err := st.applySurvey(ctx, st.probe.survey); err != nil {
+			return err
+		}
+	}
+	if st.jobsChanged && st.state.copying() {
+		return st.done(ctx)
+	}
+	if passed {
+		if err := st.reach(ctx); err != nil {
+			return err
+		}
+	}
+	return st.advanceJobs(ctx)
+}
+
+func (st *stream) done(ctx context.Context) error {
+	if err := st.save(ctx); err != nil {
+		return err
+	}
+	return errStreamDone
+}
+
+func (st *stream) applySurvey(ctx context.Context, sv *survey) error {
+	before := st.state.committed
+	if err := st.reconcile(ctx, sv); err != nil || st.state.committed == before {
+		return err
+	}
+	for _, r := range st.relations {
+		r.resolved = false
+	}
+	st.jobsChanged = true
+	return nil
+}
+
+// reach says that the stream has passed the probe.
+func (st *stream) reach(ctx context.Context) error {
+	st.report()
+	st.log.Reached(st.probe.mark)
+	close(st.probe.passed)
+	st.probe = nil
+	if st.Heartbeat == 0 || time.Since(st.heartbeatAt) < st.Heartbeat {
+		return nil
+	}
+	st.heartbeatAt = time.Now()
+	return st.log.Notify(ctx, event.Heartbeat, st.state.position.String())
+}
+
+func (st *stream) report() {
+	st.log.Report(sources.Progress{Phase: sources.Streaming, Place: st.state.position.String(), RowsDone: st.rowsRead})
+}

@@ -1,0 +1,180 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A survey is what the catalog says at one time. Taking one locks no table.
+type survey struct {
+	version     int // as server_version_num
+	publication publication
+	tables      []*table // all but partitions, by name
+}
+
+// A table is a row of pg_class.
+type table struct {
+	OID          uint32
+	Schema, Bare string
+	SQL          string // its name, quoted where needed
+	Partitioned  bool
+	Unlogged     bool
+	Parent       uint32 // of a partition
+	File         uint32 // changes when the table is rewritten or truncated
+	Rows         float64
+	Identity     string   // pg_class.relreplident
+	Key          []string // the replica identity's index, or else the primary key
+	Indexed      bool     // Key is the replica identity
+	Columns      []attribute
+	Owned        bool
+	Readable     bool
+	RowSecurity  bool
+
+	// Listed is the OID of what puts the table in the publication, or 0.
+	Listed uint32
+	Filter string  // the publication's row filter
+	Only   []int16 // the publication's column list
+
+	name   string   // as events carry it
+	leaves []*table // the partitions that hold a partitioned table's rows
+	stamp  string   // changes if the table leaves the publication and returns; empty while it is out
+}
+
+// An attribute is a row of pg_attribute.
+type attribute struct {
+	Num       int16
+	Name      string
+	Type      uint32
+	Mod       int32
+	NotNull   bool
+	Collation string
+	Generated string // "s" for stored, "v" for virtual
+	Version   string // changes whenever the column is altered
+	Default   bool   // it has a default or is an identity
+	Backfill  bool   // rows older than the column have its default
+}
+
+// A deferrable key is no replica identity, and may be doubled within a transaction.
+const tablesQuery = `SELECT c.oid::int8, n.nspname AS schema, c.relname AS bare,
+	format('%I.%I', n.nspname, c.relname) AS sql, c.relkind = 'p' AS partitioned, c.relpersistence = 'u' AS unlogged,
+	(SELECT inhparent::int8 FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition) AS parent,
+	c.relfilenode::int8 AS file, c.reltuples AS rows, c.relreplident AS identity, k.key,
+	c.relreplident = 'd' AND k.key IS NOT NULL OR c.relreplident = 'i' AND k.indisreplident AS indexed,
+	pg_has_role(c.relowner, 'USAGE') AS owned, row_security_active(c.oid) AS rowsecurity,
+	has_schema_privilege(n.oid, 'USAGE') AND (has_table_privilege(c.oid, 'SELECT')
+		OR to_jsonb(p) ->> 'prattrs' IS NOT NULL AND has_any_column_privilege(c.oid, 'SELECT')) AS readable,
+	p.oid::int8 AS listed, to_jsonb(p) -> 'prattrs' AS only, FILTER AS filter,
+	(SELECT json_agg(a ORDER BY num) FROM (SELECT attnum AS num, attname AS name, atttypid::int8 AS type,
+		atttypmod AS mod, attnotnull AS notnull, nullif(attcollation, 0)::regcollation::text AS collation,
+		attgenerated AS generated, xmin::text AS version, atthasdef OR attidentity <> '' AS default, atthasmissing AS backfill
+		FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND NOT c.relispartition) a) AS columns
+	FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+	LEFT JOIN pg_publication_rel p ON p.prrelid = c.oid AND p.prpubid = $1::oid
+	LEFT JOIN LATERAL (SELECT indisreplident, (SELECT json_agg(attname ORDER BY i)
+		FROM unnest(indkey) WITH ORDINALITY u (num, i) JOIN pg_attribute ON attrelid = c.oid AND attnum = num
+		WHERE i <= indnkeyatts) AS key
+		FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND (indisprimary OR indisreplident)
+		ORDER BY indisreplident DESC LIMIT 1) k ON true
+	WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+		AND $2::text IN ('', n.nspname || '.' || c.relname)`
+
+// The versions that brought row filters and schemas, and generated columns, to publications.
+const (
+	version15 = 15_00_00
+	version18 = 18_00_00
+)
+
+// takeSurvey reads the named publication and the tables: all, or only that one.
+func takeSurvey(ctx context.Context, c *conn, publication, only string) (*survey, error) {
+	server, err := selectOne[struct{ Version int }](ctx, c, "SELECT current_setting('server_version_num')::int AS version")
+	if err != nil {
+		return nil, err
+	}
+	sv := &survey{version: server.Version}
+	if sv.publication, err = readPublication(ctx, c, publication, sv.version); err != nil {
+		return nil, fmt.Errorf("read publication %s: %w", publication, err)
+	}
+	filter := "NULL"
+	if sv.version >= version15 {
+		filter = "pg_get_expr(p.prqual, p.prrelid)"
+	}
+	all, err := selectAll[*table](ctx, c, strings.Replace(tablesQuery, "FILTER", filter, 1),
+		strconv.FormatUint(uint64(sv.publication.OID), 10), only)
+	if err != nil {
+		return nil, fmt.Errorf("list the tables: %w", err)
+	}
+	sv.arrange(all)
+	return sv, nil
+}
+
+// arrange files partitions under their roots, and works out what is published.
+func (sv *survey) arrange(all []*table) {
+	slices.SortFunc(all, func(a, b *table) int { return cmp.Compare(a.OID, b.OID) })
+	byOID := make(map[uint32]*table, len(all))
+	for _, t := range all {
+		byOID[t.OID] = t
+	}
+	for _, t := range all {
+		t.name = t.Schema + "." + t.Bare
+		root := t
+		for root != nil && root.Parent != 0 {
+			root = byOID[root.Parent]
+		}
+		if root == t {
+			sv.tables = append(sv.tables, t)
+		} else if root != nil && !t.Partitioned {
+			root.leaves = append(root.leaves, t)
+		}
+	}
+	slices.SortStableFunc(sv.tables, func(a, b *table) int { return cmp.Compare(a.name, b.name) })
+	for _, t := range sv.tables {
+		t.stamp = sv.publication.stamp(t)
+	}
+}
+
+// storage returns the tables that hold t's rows.
+func (t *table) storage() []*table {
+	if t.Partitioned {
+		return t.leaves
+	}
+	return []*table{t}
+}
+
+// estimate is the planner's idea of t's rows, or 0.
+func (t *table) estimate() (rows int64) {
+	for _, part := range t.storage() {
+		rows += int64(max(part.Rows, 0))
+	}
+	return rows
+}
+
+// from names t in a query. A child by inheritance is a table of its own.
+func (t *table) from() string {
+	if t.Partitioned {
+		return t.SQL
+	}
+	return "ONLY " + t.SQL
+}
+
+// sent returns the columns of t that the stream carries.
+func (sv *survey) sent(t *table) []attribute {
+	generated := sv.version >= version18 && (sv.publication.OID == 0 || sv.publication.Generated)
+	return slices.DeleteFunc(slices.Clone(t.Columns), func(a attribute) bool {
+		if t.Only != nil {
+			return !slices.Contains(t.Only, a.Num)
+		}
+		return a.Generated == "v" || a.Generated == "s" && !generated
+	})
+}
+
+func (sv *survey) names() []string {
+	names := make([]string, len(sv.tables))
+	for i, t := range sv.tables {
+		names[i] = t.name
+	}
+	return names
+}

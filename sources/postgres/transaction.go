@@ -1,0 +1,252 @@
+package postgres
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+// A transaction is the one that the server is sending. It sends each whole,
+// after its commit and in the order of commits.
+type transaction struct {
+	open    bool
+	xid     uint32
+	begin   pglogrepl.BeginMessage
+	info    *event.Tx
+	out     sources.Tx // nil until it has a captured change
+	place   event.Place
+	signals [][]byte
+	one     [1]event.Change
+}
+
+func (tx *transaction) abort() {
+	if tx.out != nil {
+		tx.out.Abort()
+	}
+}
+
+// decode handles one message of pgoutput.
+func (st *stream) decode(ctx context.Context, at lsn, b []byte) error {
+	if len(b) == 0 {
+		return errMalformed
+	}
+	kind := pglogrepl.MessageType(b[0])
+	if st.tx.open == (kind == pglogrepl.MessageTypeBegin) {
+		return errMalformed
+	}
+	switch b = b[1:]; kind {
+	case pglogrepl.MessageTypeBegin:
+		return st.begin(ctx, b)
+	case pglogrepl.MessageTypeInsert:
+		return st.change(ctx, event.Insert, at, b)
+	case pglogrepl.MessageTypeUpdate:
+		return st.change(ctx, event.Update, at, b)
+	case pglogrepl.MessageTypeDelete:
+		return st.change(ctx, event.Delete, at, b)
+	case pglogrepl.MessageTypeCommit:
+		return st.end(ctx, b)
+	case pglogrepl.MessageTypeTruncate:
+		return st.truncated(ctx, at, b)
+	case pglogrepl.MessageTypeRelation:
+		m := new(pglogrepl.RelationMessage)
+		if err := m.Decode(b); err != nil {
+			return err
+		}
+		st.relations[m.RelationID] = &relation{message: m}
+	default: // types and origins say nothing that we need
+	}
+	return nil
+}
+
+func (st *stream) begin(ctx context.Context, b []byte) error {
+	st.tx = transaction{}
+	if err := st.tx.begin.Decode(b); err != nil {
+		return err
+	}
+	if st.tx.begin.FinalLSN >= st.limit {
+		st.state.position = st.limit
+		return st.done(ctx)
+	}
+	st.tx.open, st.tx.xid = true, st.tx.begin.Xid
+	return nil
+}
+
+func (st *stream) end(ctx context.Context, b []byte) error {
+	var commit pglogrepl.CommitMessage
+	if err := commit.Decode(b); err != nil {
+		return err
+	}
+	st.tx.open = false
+	// Rows may share an LSN, and go backwards between transactions. Only the
+	// end of a commit is a place to go on from.
+	st.state.position = max(st.state.position, commit.TransactionEndLSN)
+	for _, signal := range st.tx.signals {
+		if err := st.signal(ctx, signal); err != nil {
+			return err
+		}
+	}
+	if st.tx.out != nil {
+		if err := st.state.commitTx(ctx, st.tx.out); err != nil {
+			return err
+		}
+		st.tx.out = nil
+		st.committed()
+		if st.limit == noLimit {
+			st.noteCommit(st.tx.xid)
+		}
+	} else if st.state.edited() {
+		if err := st.save(ctx); err != nil {
+			return err
+		}
+	}
+	return st.between(ctx)
+}
+
+// emit adds a change to the transaction.
+func (st *stream) emit(ctx context.Context, at lsn, c event.Change) error {
+	tx := &st.tx
+	if tx.out == nil {
+		tx.out = st.log.Begin()
+		tx.info = &event.Tx{ID: strconv.FormatUint(uint64(tx.xid), 10), Time: tx.begin.CommitTime.UTC(), Commit: uint64(tx.begin.FinalLSN)}
+	}
+	if tx.place.Row++; tx.place.Offset != uint64(at) {
+		tx.place = event.Place{Offset: uint64(at)}
+	}
+	c.Tx, c.Place = tx.info, tx.place
+	tx.one[0] = c
+	defer st.enc.reset()
+	return tx.out.Add(ctx, tx.one[:]...)
+}
+
+func (st *stream) change(ctx context.Context, op event.Op, at lsn, b []byte) error {
+	if len(b) < 4 {
+		return errMalformed
+	}
+	r, err := st.relation(ctx, binary.BigEndian.Uint32(b))
+	if err != nil || r.entry == nil || r.entry.awaitsCopy() {
+		return err
+	}
+	c, err := r.readChange(b[4:])
+	if err != nil {
+		return err
+	}
+	if (c.new == nil) != (op == event.Delete) {
+		return errMalformed
+	}
+	if r.entry.Name == st.SignalTable {
+		if op == event.Insert {
+			st.tx.signals = append(st.tx.signals, slices.Clone(st.enc.change(op, r.layout, c.new).After))
+			st.enc.reset()
+		}
+		return nil
+	}
+	if c.new != nil {
+		if err := st.widen(ctx, r); err != nil {
+			return err
+		}
+	}
+	if r.entry.Copy != nil && !r.entry.Copy.Overlay {
+		if op, err = st.clip(ctx, op, r, &c); err != nil || op == 0 {
+			return err
+		}
+	} else if r.entry.Jobs != nil {
+		st.rollChunk(op, r, c)
+	}
+	keyed := c.new
+	if op == event.Delete {
+		keyed = c.old
+	}
+	change := st.enc.change(op, r.layout, keyed)
+	if c.old != nil {
+		change.Before = st.enc.object(&change, event.ImageBefore, r.layout, c.old, c.known)
+	}
+	return st.emit(ctx, at, change)
+}
+
+// clip reduces a change to its effect on the part of a table that has been
+// copied. It returns no Op if there is none.
+func (st *stream) clip(ctx context.Context, op event.Op, r *relation, c *rowChange) (event.Op, error) {
+	entry, l := r.entry, r.layout
+	order := entry.Copy.Order
+	if !slices.EqualFunc(order, l.order(), func(a, b keyColumn) bool { return a.Name == b.Name && a.Type == b.Type }) {
+		st.state.restart(entry)
+		return 0, nil
+	}
+	copied := func(r row) (bool, error) {
+		k := l.keyOf(r)
+		if _, stray := entry.strays[k.id()]; stray {
+			return false, nil
+		}
+		unread, err := order.inSpans(ctx, st.ctl, k, entry.spans)
+		return !unread, err
+	}
+	from, err := copied(c.from())
+	to := from
+	if err == nil && op == event.Update && !l.sameKey(c.from(), c.new) {
+		to, err = copied(c.new)
+	}
+	switch {
+	case hasCode(err, classData, classStatement): // the key's type has changed
+		st.state.restart(entry)
+		return 0, nil
+	case err != nil || !from && !to:
+		return 0, err
+	case from && to:
+		return op, nil
+	case from:
+		return event.Delete, nil
+	case c.new.complete():
+		c.old = nil
+		return event.Insert, nil
+	}
+	st.state.putStray(entry, l.keyOf(c.new))
+	return 0, nil
+}
+
+// truncated handles a TRUNCATE, which lists each partition that it emptied.
+func (st *stream) truncated(ctx context.Context, at lsn, b []byte) error {
+	var m pglogrepl.TruncateMessage
+	if err := m.Decode(b); err != nil {
+		return err
+	}
+	handled := map[*tracked]bool{}
+	for _, oid := range m.RelationIDs {
+		r, err := st.relation(ctx, oid)
+		if err != nil {
+			return err
+		}
+		if r.entry == nil || handled[r.entry] || r.entry.awaitsCopy() || r.entry.Name == st.SignalTable {
+			continue
+		}
+		handled[r.entry], st.jobsChanged = true, true
+		if st.Temporary || emptiesWhole(r.entry, m.RelationIDs) {
+			st.emptyChunk(r.entry)
+			err = st.emit(ctx, at, event.Change{Op: event.Truncate, Table: r.layout.table, Schema: r.layout.schema})
+		} else {
+			err = st.reloadLost(ctx, r.entry, "had partition "+r.message.RelationName+" truncated")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// emptiesWhole reports whether the listed relations hold all of the table's rows.
+func emptiesWhole(entry *tracked, listed []uint32) bool {
+	if slices.Contains(listed, entry.OID) {
+		return true
+	}
+	for oid := range entry.Shape.Files {
+		if !slices.Contains(listed, oid) {
+			return false
+		}
+	}
+	return true
+}
