@@ -71,7 +71,7 @@ func (s *settings) describe(ctx context.Context, conn *pgx.Conn, r relation) (*d
 	case err != nil:
 		return nil, err
 	case kind != "r" && kind != "p":
-		return nil, refuse("%s exists and is no table; drop it, or give the table another name with the parameter rename", r.sql())
+		return nil, halt("%s exists and is no table; drop it, or give the table another name with the parameter rename", r.sql())
 	}
 	d.exists, d.partitioned = true, kind == "p"
 	if err := d.readColumns(ctx, conn, oid); err != nil {

@@ -28,8 +28,8 @@ type Config struct {
 	// Schema receives every table. By default a table keeps the schema that
 	// its name has, and one without goes to public.
 	Schema string
-	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
-	// entry is written rename.TABLE=NAME.
+	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. TABLE may
+	// leave its schema out. In the URL an entry is written rename.TABLE=NAME.
 	Rename map[string]string
 	// StateSchema holds the cursors and says whose each table is: walrill by default.
 	StateSchema string

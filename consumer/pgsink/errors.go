@@ -18,7 +18,10 @@ const (
 	datatypeMismatch      = "42804"
 )
 
-// refuse returns a permanent error.
+// halt returns a permanent error that setting the event aside would not cure.
+func halt(format string, args ...any) error { return consumer.Fatal(fmt.Errorf(format, args...)) }
+
+// refuse returns a permanent error for which one event is to blame.
 func refuse(format string, args ...any) error { return consumer.Permanent(fmt.Errorf(format, args...)) }
 
 func sqlState(err error) string {
@@ -42,17 +45,17 @@ func classify(err error) error {
 	case undefinedTable, undefinedColumn, datatypeMismatch:
 		return err // the table changed under us, and the next session looks again
 	case insufficientPrivilege:
-		return refuse("%w; grant that to the user, or make the user the owner", err)
+		return halt("%w; grant that to the user, or make the user the owner", err)
 	}
 	switch e.Code[:2] {
 	case "28":
-		return refuse("%w; check the user and password in the URL, and pg_hba.conf", err)
+		return halt("%w; check the user and password in the URL, and pg_hba.conf", err)
 	case "3D":
-		return refuse("%w; create it with CREATE DATABASE", err)
+		return halt("%w; create it with CREATE DATABASE", err)
 	case "21", "22", "23", "44", "54", "P0":
 		return refuse("%w; change the target table so that it takes the row, and start again", err)
 	case "0A", "2B", "3F", "42":
-		return consumer.Permanent(err)
+		return consumer.Fatal(err)
 	}
 	return err
 }

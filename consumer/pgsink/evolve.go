@@ -43,7 +43,7 @@ func planEvolution(d *description, sh *shape) (*evolution, error) {
 			continue
 		}
 		if d.column(name) != nil && len(ev.added) > 0 {
-			return nil, refuse("column %q is gone and %q is new, which may or may not be a rename. If it is, run ALTER TABLE %s RENAME %s TO %s on the target; if not, run ALTER TABLE %[3]s %[6]s",
+			return nil, halt("column %q is gone and %q is new, which may or may not be a rename. If it is, run ALTER TABLE %s RENAME %s TO %s on the target; if not, run ALTER TABLE %[3]s %[6]s",
 				name, ev.added[0], d.sql(), quote(columnName(name)), quote(columnName(ev.added[0])), strings.Join(ev.alter, ", "))
 		}
 		ev.fed[name] = ""
@@ -77,7 +77,7 @@ func (ev *evolution) followType(d *description, a *attribute, f field) error {
 	case keepsValues(was, f.sql) && holds(f.sql, a.sql):
 		ev.alter = append(ev.alter, clause)
 	default:
-		return refuse("column %q changed from %s to %s, and the source does not say what became of its values; convert them the same way on the target, as with ALTER TABLE %s %s USING %s::%[3]s",
+		return halt("column %q changed from %s to %s, and the source does not say what became of its values; convert them the same way on the target, as with ALTER TABLE %s %s USING %s::%[3]s",
 			f.name, was, f.sql, d.sql(), clause, quote(a.name))
 	}
 	return nil

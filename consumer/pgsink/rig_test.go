@@ -59,8 +59,8 @@ func (r *rig) apply(changes ...event.Change) {
 	}
 }
 
-// refuses returns the text of the permanent error, which must hold want.
-func (r *rig) refuses(want string, changes ...event.Change) string {
+// refuses returns the permanent error, which must hold want.
+func (r *rig) refuses(want string, changes ...event.Change) error {
 	r.t.Helper()
 	const cursor = "SELECT cursor FROM walrill.cursors ORDER BY name"
 	r.resume()
@@ -70,7 +70,7 @@ func (r *rig) refuses(want string, changes ...event.Change) string {
 		r.t.Fatalf("got %v, want a permanent error with %q", err, want)
 	}
 	r.Expect(cursor, before)
-	return err.Error()
+	return err
 }
 
 func (r *rig) resume() event.Cursor {

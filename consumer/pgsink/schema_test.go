@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/pgtest"
 )
@@ -36,8 +37,8 @@ func TestStopsAtWhatItCannotFollow(t *testing.T) {
 		r := rigOn(t, db, name, "")
 		r.apply(pgTable(name, "*id integer", "v numeric(6,2)").insert(`{"id":1,"v":1.25}`))
 		next := pgTable(name, c.columns...).insert(`{"id":2}`)
-		if text := r.refuses(c.want, next); !strings.Contains(text, c.remedy) {
-			t.Fatalf("%s lacks the remedy %s", text, c.remedy)
+		if err := r.refuses(c.want, next); !consumer.IsFatal(err) || !strings.Contains(err.Error(), c.remedy) {
+			t.Fatalf("%v is not fatal, or lacks the remedy %s", err, c.remedy)
 		}
 		r.Exec(c.remedy)
 		r.apply(next)
@@ -168,7 +169,9 @@ func TestUnfitValues(t *testing.T) {
 	changes := []event.Change{tbl.insert(`{"s":"a\u0000"}`), raw, tbl.insert(`{"d":"2024-00-15 00:00:00"}`), tbl.insert(`{"j":["\u0000"]}`)}
 	r := newRig(t, "")
 	for _, c := range changes {
-		r.refuses("on_unfit=replace", c)
+		if err := r.refuses("on_unfit=replace", c); consumer.IsFatal(err) {
+			t.Errorf("%v could not become a dead letter", err)
+		}
 	}
 	r.apply(tbl.insert(`{"j":"\\u0000"}`))
 	rigOn(t, r.DB, "lenient", "on_unfit=replace").apply(changes...)

@@ -29,7 +29,7 @@ var _ interface {
 // returns a permanent error that says why.
 func New(config Config) *Sink {
 	settings, err := config.resolve()
-	return &Sink{settings: settings, invalid: consumer.Permanent(err), where: params.Redact(config.URL)}
+	return &Sink{settings: settings, invalid: consumer.Fatal(err), where: params.Redact(config.URL)}
 }
 
 // Resume drops what is not flushed, shuts out whoever delivered under this

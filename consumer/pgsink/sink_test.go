@@ -164,7 +164,7 @@ func TestCheck(t *testing.T) {
 		u.User = url.UserPassword(user, password)
 		return rigOn(t, pgtest.At(t, u.String()), "test", "")
 	}
-	if _, err := as("mistyped").sink.Check(t.Context()); !consumer.IsPermanent(err) || strings.Contains(err.Error(), "mistyped") {
+	if _, err := as("mistyped").sink.Check(t.Context()); !consumer.IsFatal(err) || strings.Contains(err.Error(), "mistyped") {
 		t.Fatalf("a wrong password gave %v", err)
 	}
 

@@ -161,7 +161,7 @@ func (s *session) bind(ctx context.Context, t *table, c *event.Change) (*layout,
 		return nil, errors.New("the table was dropped while it was being set up")
 	}
 	if *d.owner != t.origin {
-		return nil, refuse("%s already holds %s; send this one elsewhere with the parameter rename.%s:%s=SCHEMA.NAME, or free the name by deleting its row from %s",
+		return nil, halt("%s already holds %s; send this one elsewhere with the parameter rename.%s:%s=SCHEMA.NAME, or free the name by deleting its row from %s",
 			r.sql(), d.owner, t.source, t.table, s.owners())
 	}
 	if c.Schema == nil && len(sh.key) == 0 {
@@ -184,7 +184,11 @@ func checkKey(d *description, sh *shape) error {
 	if len(sh.key) == 0 || slices.ContainsFunc(d.keys, isKey) {
 		return nil
 	}
-	return refuse("its key is (%s), but %s has no such primary key or unique index that is not deferrable; make those columns its primary key, or drop it and take a snapshot",
+	stop := halt
+	if sh.inferred {
+		stop = refuse // the next row may have the right key
+	}
+	return stop("its key is (%s), but %s has no such primary key or unique index that is not deferrable; make those columns its primary key, or drop it and take a snapshot",
 		columnList(sh.key), d.sql())
 }
 
@@ -227,7 +231,7 @@ func newLayout(d *description, sh *shape, schema *event.Schema) (*layout, error)
 	for _, field := range sh.key {
 		i, ok := l.byField[field]
 		if !ok || i < 0 {
-			return nil, refuse("key column %q is generated in %s; make it a plain column", field, d.sql())
+			return nil, halt("key column %q is generated in %s; make it a plain column", field, d.sql())
 		}
 		l.key = append(l.key, i)
 		// Changes are merged by their keys' text. A source spells a key one
