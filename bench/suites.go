@@ -6,5 +6,6 @@ import "github.com/walrill/walrill/bench/harness"
 func suites() []harness.Suite {
 	return []harness.Suite{
 		engineSuite(),
+		replicaSuite(),
 	}
 }
