@@ -9,7 +9,12 @@ func Nearest(word string, candidates []string) string {
 	word = strings.ToLower(word[:min(len(word), 100)])
 	best, fewest := "", 0
 	for _, c := range candidates {
-		if d := distance(word, strings.ToLower(c)); best == "" || d < fewest {
+		lower := strings.ToLower(c)
+		d := distance(word, lower)
+		if len(word) >= 4 && strings.Contains(lower, word) {
+			d = min(d, 2) // a name cut short is as near as two slips
+		}
+		if best == "" || d < fewest {
 			best, fewest = c, d
 		}
 	}
