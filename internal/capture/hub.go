@@ -67,7 +67,16 @@ func Open(log *wal.Log, meta metastore.Store, keeper *retention.Keeper, logger *
 	h := &Hub{log: log, meta: meta, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
 	// It is only for show, and is about to be written anew.
 	h.published, _ = metastore.PublishedSources[Status](meta)
-	h.earlier = halted(slices.Clone(h.published))
+	for _, s := range halted(slices.Clone(h.published)) {
+		// One that left no state, as after a mistyped URL, is forgotten. A failure
+		// belongs to its run: a source that is never run again must not show it for ever.
+		if len(states.of(s.Name)) > 0 {
+			if s.Error = ""; s.Phase == sources.Failed {
+				s.Phase = sources.Stopped
+			}
+			h.earlier = append(h.earlier, s)
+		}
+	}
 	return h, nil
 }
 
