@@ -60,6 +60,12 @@ const (
 	maxSegmentSize = 1 << 30
 )
 
+// Validate returns the ErrInvalidOption that Open would, without I/O.
+func (o Options) Validate() error {
+	_, err := o.complete()
+	return err
+}
+
 // complete fills in the defaults, or says what is wrong.
 func (o Options) complete() (Options, error) {
 	if o.SegmentSize == 0 && o.MaxDiskBytes > 0 {
