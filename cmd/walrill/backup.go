@@ -87,6 +87,8 @@ func (p *pipeline) deliverBeside(ctx context.Context, deliver deliverFunc) error
 
 	var all jobs
 	for _, c := range p.consumers {
+		// A default name that differs from the host's would otherwise go unseen.
+		p.logger().Info("starting", "consumer", c.name, "dir", p.dir)
 		all = append(all, p.startJob(ctx, &c.spec, func(ctx context.Context) error {
 			options, err := c.consumeOptions(dirTimeline(p.dir), p.patience(c.retryFor))
 			if err != nil {

@@ -53,6 +53,17 @@ func duration(to *time.Duration) pflag.Value {
 	return parsed("time", params.ParseDuration, func(d time.Duration) { *to = d })
 }
 
+// positive has parse refuse zero.
+func positive[T ~int64](parse func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (T, error) {
+		n, err := parse(text)
+		if err == nil && n == 0 {
+			err = errors.New("it must be more than 0")
+		}
+		return n, err
+	}
+}
+
 func parseCount(text string) (int, error) {
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 1 {

@@ -19,6 +19,10 @@ var (
 	errInterrupted = errors.New("interrupted before all was delivered; the next run goes on from here")
 )
 
+// startPatience is how long the sources wait for the consumers. One that is new
+// to a trimmed log has no cursor until its destination answers, if ever.
+const startPatience = 10 * time.Second
+
 // A host runs a pipeline in the process that writes the log.
 type host struct {
 	*pipeline
@@ -43,9 +47,7 @@ func runHost(ctx context.Context, p *pipeline) error {
 		options.Durability = walrill.LogOnly
 	}
 	engine, err := walrill.Open(p.dir, options)
-	if errors.Is(err, walrill.ErrInvalidOption) {
-		return usage(err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	server.serve(engine.Stats)
@@ -87,12 +89,10 @@ func (h *host) start(ctx context.Context) error {
 			return h.engine.Consume(ctx, c.name, c.outermost(), options...)
 		}))
 	}
-	for _, j := range h.consuming {
-		for !h.holdsLog(j.name) && j.running() {
-			if retry.Sleep(ctx, 2*time.Millisecond) != nil {
-				return nil //nolint:nilerr // a signal, which the caller sees too
-			}
-		}
+	h.awaitConsumers(ctx)
+	// A source may leave a trace in its database, such as a slot: not for nothing.
+	if ctx.Err() != nil || len(h.consuming) > 0 && h.consuming.failed() {
+		return nil //nolint:nilerr // the caller sees the signal too
 	}
 	h.warnOfStoppedConsumers()
 	for _, s := range h.sources {
@@ -103,9 +103,18 @@ func (h *host) start(ctx context.Context) error {
 	return nil
 }
 
-func (h *host) holdsLog(consumer string) bool {
-	_, ok := findConsumerStats(h.engine.Stats(), consumer)
-	return ok
+// awaitConsumers waits until each has its cursor and is being delivered, or has ended.
+func (h *host) awaitConsumers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for _, j := range h.consuming {
+		for j.running() {
+			c, holds := findConsumerStats(h.engine.Stats(), j.name)
+			if holds && (c.Mode != walrill.Stopped || c.OnlineStopped) || retry.Sleep(ctx, 2*time.Millisecond) != nil {
+				break
+			}
+		}
+	}
 }
 
 func (h *host) warnOfStoppedConsumers() {

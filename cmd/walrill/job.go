@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,6 +85,11 @@ func (all jobs) wait(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// failed reports whether all have ended on an error.
+func (all jobs) failed() bool {
+	return !slices.ContainsFunc(all, func(j *job) bool { return j.running() || j.err == nil })
 }
 
 // err joins the failures. All must have ended.

@@ -139,6 +139,9 @@ func (p *pipeline) patience(own *time.Duration) time.Duration {
 // mistakes at once. The caller calls close in any case.
 func (p *pipeline) open() error {
 	var errs []error
+	if err := p.options.Validate(); err != nil {
+		errs = append(errs, errors.New(strings.NewReplacer("SegmentSize", "segment_size", "MaxDiskBytes", "max_disk_bytes").Replace(err.Error())))
+	}
 	for _, s := range p.sources {
 		errs = append(errs, s.open())
 	}

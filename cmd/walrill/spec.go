@@ -124,9 +124,9 @@ func newConsumerSpec() *consumerSpec {
 	tune := func(o walrill.ConsumeOption) { c.tuning = append(c.tuning, o) }
 	f.Var(&c.startAt, "start-at", "where a new consumer starts: "+placeHelp+" (default the log's beginning)")
 	f.Var(&c.until, "until", "stop the consumer there")
-	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.BatchEvents(n)) }), "batch-events", "the most events in a batch")
-	f.Var(parsed("size", params.ParseSize, func(n int64) { tune(walrill.BatchBytes(int(n))) }), "batch-bytes", "the most bytes in a batch")
-	f.Var(parsed("time", params.ParseDuration, func(d time.Duration) { tune(walrill.FlushEvery(d)) }), "flush-every", "how often a busy destination commits")
+	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.BatchEvents(n)) }), "batch-events", "the most events in a batch (default 1024)")
+	f.Var(parsed("size", positive(params.ParseSize), func(n int64) { tune(walrill.BatchBytes(int(n))) }), "batch-bytes", "the most bytes in a batch (default 1MiB)")
+	f.Var(parsed("time", positive(params.ParseDuration), func(d time.Duration) { tune(walrill.FlushEvery(d)) }), "flush-every", "how often a busy destination commits (default 1s)")
 	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.MaxAttempts(n)) }), "max-attempts", "give up after this many failures in a row (default never)")
 	f.Var(duration(&c.pause), "retry-pause", "the pause after a first failure, which doubles (default 20ms)")
 	f.Var(duration(&c.longest), "max-retry-pause", "the longest pause between attempts (default 10s)")
@@ -142,6 +142,9 @@ func (c *consumerSpec) open(p *pipeline) error {
 	kind, err := findDestination(c.url)
 	if err != nil {
 		return c.blame(err)
+	}
+	if c.longest > 0 && c.pause > c.longest {
+		return c.blame(errors.New("retry_pause is longer than max_retry_pause"))
 	}
 	full := c.fullURL(kind.addParams)
 	c.name = cmp.Or(c.name, defaultConsumerName(full, kind))

@@ -39,6 +39,10 @@ func (p *pipeline) watch(stats func() walrill.Stats, all jobs) (stop func()) {
 					continue
 				}
 				seen := trackers[i].observe(s, j, p.once)
+				if seen.state != trackers[i].state && seen.state != "" {
+					trackers[i].state = seen.state
+					p.logger().Info("state", j.role, j.name, "now", seen.state)
+				}
 				if seen.task != nil {
 					tasks = append(tasks, *seen.task)
 				}
@@ -62,6 +66,7 @@ func (p *pipeline) watch(stats func() walrill.Stats, all jobs) (stop func()) {
 
 // A sighting is one look at a job.
 type sighting struct {
+	state string // its phase or mode
 	// mark changes whenever the job gets anywhere.
 	mark string
 	// trouble is what holds it up if mark stands still. Empty means that it
@@ -72,6 +77,7 @@ type sighting struct {
 
 // A tracker follows one job from look to look.
 type tracker struct {
+	state string // as last logged
 	mark  string
 	since time.Time
 
@@ -97,6 +103,9 @@ func (t *tracker) observe(stats walrill.Stats, j *job, once bool) sighting {
 
 func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
 	seen := sighting{mark: fmt.Sprint(s.Changes, s.RowsDone), trouble: s.Error}
+	if s.Phase == sources.Snapshotting || s.Phase == sources.Streaming || s.Phase == sources.Paused {
+		seen.state = string(s.Phase) // the engine logs retries itself
+	}
 	if once && s.Error == "" {
 		// A source that skips what it does not capture gets on without changes.
 		seen.mark += s.Place
@@ -118,6 +127,9 @@ func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
 // observeConsumer leaves a consumer that keeps failing to the engine's RetryFor.
 func (t *tracker) observeConsumer(c walrill.ConsumerStats, once bool) sighting {
 	seen := sighting{mark: fmt.Sprint(c.Position)}
+	if c.Mode != walrill.Stopped || t.state != "" { // at first it is only starting
+		seen.state = string(c.Mode)
+	}
 	switch {
 	case !once || c.LagBytes == 0:
 	case c.Error != "":
