@@ -8,6 +8,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/logid"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
@@ -39,7 +40,7 @@ func (t *tenure) resume(ctx context.Context) error {
 
 func (t *tenure) ask(ctx context.Context) (stored event.Cursor, err error) {
 	err = t.call(time.Now(), func() (err error) {
-		stored, err = consumer.Resume(ctx, t.cfg.Consumer)
+		stored, err = consumer.Resume(logid.With(ctx, t.cfg.Log.ID()), t.cfg.Consumer)
 		return err
 	})
 	return stored, err

@@ -10,9 +10,9 @@ import (
 	"github.com/walrill/walrill/event"
 )
 
-// commit makes the journal's lines p permanent, with cursors, and appends
+// commit makes the journal's lines p permanent, with cursor, and appends
 // them to whatever file has the sink's path now.
-func (s *Sink) commit(cursors []event.Cursor, p pending) (err error) {
+func (s *Sink) commit(cursor event.Cursor, p pending) (err error) {
 	f, err := s.open(s.path, os.O_APPEND)
 	if err != nil {
 		return err
@@ -32,7 +32,7 @@ func (s *Sink) commit(cursors []event.Cursor, p pending) (err error) {
 			p.Lead = 1
 		}
 	}
-	if err := s.journal.save(cursors, &p); err != nil {
+	if err := s.journal.save(cursor, &p); err != nil {
 		return err
 	}
 	return s.finish(f, p.From-p.Lead)
@@ -61,7 +61,7 @@ func (s *Sink) finish(f file, from int64) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	if err := j.save(j.last.Cursors, nil); err != nil || size <= chunkSize {
+	if err := j.save(j.last.Cursor, nil); err != nil || size <= chunkSize {
 		return err
 	}
 	return j.file.Truncate(linesAt)
@@ -92,7 +92,7 @@ func (s *Sink) mend() (err error) {
 	}
 	if tail.foreign || tail.same == 0 && info.Size() <= p.Offset {
 		p.From += max(0, tail.lines-p.Lead)
-		return errors.Join(f.Sync(), s.commit(j.last.Cursors, p))
+		return errors.Join(f.Sync(), s.commit(j.last.Cursor, p))
 	}
 	if err := f.Truncate(p.Offset + tail.same); err != nil {
 		return err

@@ -27,8 +27,7 @@ const (
 	ownerAt    = 2 * slotSize
 	linesAt    = 3 * slotSize
 
-	maxCursors = 32      // of under 100 bytes each, so that a record fits its slot
-	chunkSize  = 1 << 20 // the lines held in memory, and the room kept in the journal
+	chunkSize = 1 << 20 // the lines held in memory, and the room kept in the journal
 )
 
 var errFenced = errors.New("another consumer has taken the file over; give each consumer a file of its own")
@@ -36,8 +35,8 @@ var errFenced = errors.New("another consumer has taken the file over; give each 
 // A record is the journal's state.
 type record struct {
 	Seq uint64 `json:"seq"`
-	// Cursors holds the last committed cursor of each recent history, newest last.
-	Cursors []event.Cursor `json:"cursors"`
+	// Cursor is that of the last committed line.
+	Cursor event.Cursor `json:"cursor"`
 	// Pending is set while committed lines may be missing from the file.
 	Pending *pending `json:"pending,omitempty"`
 }
@@ -150,8 +149,8 @@ func (j *journal) lines(from, to int64) *io.SectionReader {
 }
 
 // save makes a new record durable, and with it the lines written so far.
-func (j *journal) save(cursors []event.Cursor, p *pending) error {
-	r := record{Seq: j.last.Seq + 1, Cursors: cursors, Pending: p}
+func (j *journal) save(cursor event.Cursor, p *pending) error {
+	r := record{Seq: j.last.Seq + 1, Cursor: cursor, Pending: p}
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -167,14 +166,4 @@ func (j *journal) save(cursors []event.Cursor, p *pending) error {
 	}
 	j.last = r
 	return j.file.Sync()
-}
-
-// advance returns cursors with c as the newest, in place of its history's last.
-func advance(cursors []event.Cursor, c event.Cursor) []event.Cursor {
-	history, _, _ := c.Split()
-	kept := slices.DeleteFunc(slices.Clone(cursors), func(old event.Cursor) bool {
-		h, _, _ := old.Split()
-		return h == history
-	})
-	return append(kept[max(0, len(kept)+1-maxCursors):], c)
 }

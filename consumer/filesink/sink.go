@@ -11,6 +11,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/logid"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -24,13 +25,11 @@ type Sink struct {
 	// Once opened it has a journal, or for a device or a pipe a stream.
 	journal *journal
 	stream  *os.File
-	// written is what to skip when delivery did not start from our cursor.
-	written map[event.History]event.Position
 
 	// What was delivered since the last flush: first staged, then lines.
-	staged  pending
-	lines   []byte
-	cursors []event.Cursor
+	staged pending
+	lines  []byte
+	cursor event.Cursor
 }
 
 // New returns a Sink. It does no I/O.
@@ -43,11 +42,8 @@ func New(c Config) *Sink {
 }
 
 // Resume takes the file over, completes an interrupted append and returns the
-// cursor of the last line.
-//
-// If the file is gone or empty it returns errors.ErrUnsupported, for the
-// engine's own cursor: a fresh log may then use the name again, while after a
-// rotation the lines that were written already are skipped here.
+// cursor of the last line, though that may have been rotated away. A device or
+// a pipe has none.
 func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	if s.unflushed() {
 		consumer.ResetFormat(s.format)
@@ -55,11 +51,26 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	if err := errors.Join(s.Close(), s.start(ctx)); err != nil {
 		return "", s.fail(err)
 	}
-	if info, err := os.Stat(s.path); err != nil || info.Size() == 0 || len(s.cursors) == 0 {
+	if s.stream != nil {
 		return "", errors.ErrUnsupported
 	}
-	s.written = nil
-	return s.cursors[len(s.cursors)-1], nil
+	if s.isAbandoned(logid.From(ctx)) {
+		if err := s.journal.owned(ctx, func() error { return s.journal.save("", nil) }); err != nil {
+			return "", s.fail(err)
+		}
+	}
+	return s.journal.last.Cursor, nil
+}
+
+// isAbandoned reports whether the journal is all that is left of another log's
+// lines: whoever removes a file to start afresh does not know of it.
+func (s *Sink) isAbandoned(log string) bool {
+	history, _, err := s.journal.last.Cursor.Split()
+	if err != nil || log == "" || history.Log() == log {
+		return false
+	}
+	info, err := os.Stat(s.path)
+	return err == nil && info.Size() == 0
 }
 
 // start opens the sink, unless it is open.
@@ -88,11 +99,6 @@ func (s *Sink) start(ctx context.Context) error {
 		if err := s.journal.claim(); err != nil {
 			return err
 		}
-		s.cursors, s.written = s.journal.last.Cursors, map[event.History]event.Position{}
-		for _, c := range s.cursors {
-			h, p, _ := c.Split()
-			s.written[h] = p
-		}
 		return s.mend()
 	})
 }
@@ -108,20 +114,16 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 		return s.fail(err)
 	}
 	for i := range events {
-		e := &events[i]
-		if s.isWritten(e.History, e.Position) {
-			continue
-		}
 		var err error
 		if s.lines, err = consumer.AppendEvents(s.lines, s.format, events[i:i+1]); err != nil {
 			return s.fail(err)
 		}
-		if i+1 == len(events) || events[i+1].History != e.History {
-			s.cursors = advance(s.cursors, e.Cursor())
-		}
 		if err := s.stage(ctx, chunkSize); err != nil {
 			return s.fail(err)
 		}
+	}
+	if len(events) > 0 {
+		s.cursor = events[len(events)-1].Cursor()
 	}
 	return nil
 }
@@ -129,20 +131,15 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 // OnNotice adds the lines of n, if the format has any.
 func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
 	err := s.start(ctx)
-	if err != nil || s.isWritten(n.History, n.Position) {
+	if err != nil {
 		return s.fail(err)
 	}
 	before := len(s.lines)
 	if s.lines, err = consumer.AppendNotice(s.lines, s.format, n); err != nil || len(s.lines) == before {
 		return s.fail(err)
 	}
-	s.cursors = advance(s.cursors, n.Cursor())
+	s.cursor = n.Cursor()
 	return s.fail(s.stage(ctx, chunkSize))
-}
-
-func (s *Sink) isWritten(h event.History, p event.Position) bool {
-	last, ok := s.written[h]
-	return ok && p <= last
 }
 
 func (s *Sink) unflushed() bool { return len(s.lines) > 0 || s.staged.Size > 0 }
@@ -176,7 +173,7 @@ func (s *Sink) Flush(ctx context.Context) error {
 	}
 	staged := s.staged
 	s.staged = pending{}
-	return s.fail(s.journal.owned(ctx, func() error { return s.commit(s.cursors, staged) }))
+	return s.fail(s.journal.owned(ctx, func() error { return s.commit(s.cursor, staged) }))
 }
 
 // fail drops what is unflushed, so that the next call starts from the journal.
@@ -205,7 +202,7 @@ func (s *Sink) Close() (err error) {
 	if s.stream != nil {
 		err = s.stream.Close()
 	}
-	s.journal, s.stream, s.staged, s.lines, s.cursors = nil, nil, pending{}, s.lines[:0], nil
+	s.journal, s.stream, s.staged, s.lines = nil, nil, pending{}, s.lines[:0]
 	return err
 }
 

@@ -84,7 +84,7 @@ func add(t *testing.T, path, text string) {
 	must(t, errors.Join(err, f.Close()))
 }
 
-// deliver plays a process whose engine has a stale cursor, with a flush per group.
+// deliver plays one process, with a flush per group.
 func deliver(t *testing.T, path string, open opener, groups ...string) error {
 	s := New(Config{Path: path, Format: letters{}})
 	s.open = open
