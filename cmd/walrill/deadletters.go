@@ -1,0 +1,291 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/deadletter"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+func init() { commands = append(commands, newDeadLetters) }
+
+const boxesDir = "dead-letters"
+
+func boxOf(dir, name string) deadletter.Box {
+	return deadletter.Box(filepath.Join(dir, boxesDir, name))
+}
+
+func deadLetters(flags *pflag.FlagSet) wrapFunc {
+	on := flags.Bool("dead-letters", false, "set aside an event that fails for good, and go on")
+	var limit int
+	flags.Var(parsed("count", parseCount, func(n int) { limit = n }), "max-dead-letters", "stop after this many dead letters in a row (default 100)")
+	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
+		switch {
+		case !*on && limit > 0:
+			return nil, errors.New("max-dead-letters needs dead-letters")
+		case !*on:
+			return c, nil
+		case t.Dir == "":
+			return nil, errors.New("dead letters are kept in the data directory, and there is none")
+		}
+		box := boxOf(t.Dir, t.Name)
+		return &guarded{deadletter.Wrap(c, deadletter.Config{Box: box, MaxInARow: limit, Logger: t.Logger}).(wrapper), box}, nil
+	}
+}
+
+// guarded is a [deadLetterCounter].
+type guarded struct {
+	wrapper
+	box deadletter.Box
+}
+
+func (g *guarded) DeadLetters() int {
+	n, _ := g.box.Len() // delivery reports a box that cannot be read
+	return n
+}
+
+func newDeadLetters(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "dead-letters",
+		GroupID: groupManage,
+		Short:   "List, retry or discard the events that were set aside",
+		Example: `  walrill dead-letters list --dir data
+  walrill dead-letters retry --config walrill.yaml`,
+	}
+	cmd.AddCommand(newLettersList(a), newLettersRetry(a), newLettersDiscard(a))
+	return cmd
+}
+
+// A letterChoice is the flags that pick letters.
+type letterChoice struct {
+	*pipeline
+	name      string
+	positions []event.Position
+}
+
+func chooseLetters(a *app, cmd *cobra.Command) *letterChoice {
+	c := &letterChoice{pipeline: newPipeline(a)}
+	c.offer(cmd, "dir")
+	cmd.Flags().StringVar(&c.name, "name", "", "the consumer's `name`")
+	cmd.Flags().Var(&parsedValue{kind: "list", parse: c.addPositions}, "position", "only the letters at these positions")
+	return c
+}
+
+func (c *letterChoice) addPositions(text string) error {
+	items := sources.ParseTables(text)
+	for _, item := range items {
+		p, err := strconv.ParseUint(item, 10, 64)
+		if err != nil {
+			return fmt.Errorf("%q is not a position", item)
+		}
+		c.positions = append(c.positions, event.Position(p))
+	}
+	if len(items) == 0 {
+		return errors.New("it is empty")
+	}
+	return nil
+}
+
+// each visits the chosen letters. One that cannot be read does not hide the rest.
+func (c *letterChoice) each(visit func(name string, l deadletter.Letter) error) error {
+	dir, err := c.openDir()
+	if err != nil {
+		return err
+	}
+	stats, err := dir.Stats()
+	if err != nil {
+		return err
+	}
+	// A consumer that was removed may have left letters.
+	names := consumerNames(stats.Consumers)
+	boxes, err := os.ReadDir(filepath.Join(c.dir, boxesDir))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	for _, box := range boxes {
+		names = append(names, box.Name())
+	}
+	slices.Sort(names)
+	if names = slices.Compact(names); c.name != "" {
+		if !slices.Contains(names, c.name) {
+			return noSuch("consumer", c.name, names)
+		}
+		names = []string{c.name}
+	}
+	var unread error
+	for _, name := range names {
+		for l, err := range boxOf(c.dir, name).All() {
+			if unread = errors.Join(unread, err); err != nil || len(c.positions) > 0 && !slices.Contains(c.positions, l.Event.Position) {
+				continue
+			}
+			if err := visit(name, l); err != nil {
+				return err
+			}
+		}
+	}
+	return unread
+}
+
+func newLettersList(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   "List the dead letters, with their errors",
+		Example: "  walrill dead-letters list --dir data --name search --json",
+	}
+	c := chooseLetters(a, cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each, with the whole event")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if *asJSON {
+			return c.each(func(name string, l deadletter.Letter) error {
+				line, _ := consumer.JSON{}.AppendEvent(nil, &l.Event) // never fails
+				return json.NewEncoder(a.stdout).Encode(map[string]any{
+					"consumer": name, "error": l.Error, "time": l.Time.UTC(), "attempts": l.Attempts, "event": json.RawMessage(line),
+				})
+			})
+		}
+		rows := [][]string{{"CONSUMER", "POSITION", "OP", "TABLE", "KEY", "FAILED", "ERROR"}}
+		err := c.each(func(name string, l deadletter.Letter) error {
+			e := l.Event
+			rows = append(rows, []string{
+				name, fmt.Sprint(e.Position), e.Op.String(), e.Table, shorten(string(e.Key), 60),
+				l.Time.UTC().Format(time.RFC3339), l.Error,
+			})
+			return nil
+		})
+		if len(rows) > 1 {
+			return errors.Join(writeTable(a.stdout, rows), err)
+		}
+		if err == nil {
+			fmt.Fprintln(a.stderr, "There are no dead letters.")
+		}
+		return err
+	}
+	return cmd
+}
+
+func newLettersDiscard(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "discard",
+		Short:   "Give up dead letters for good",
+		Example: "  walrill dead-letters discard --dir data --name search --position 4096",
+	}
+	c := chooseLetters(a, cmd)
+	all := cmd.Flags().Bool("all", false, "discard all of the consumer's")
+	_ = cmd.MarkFlagRequired("name") // fails only for a flag that does not exist
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if c.name == "" || *all == (len(c.positions) > 0) {
+			return usagef("give --name, and either --position or --all")
+		}
+		var n int64
+		err := c.each(func(name string, l deadletter.Letter) error { n++; return boxOf(c.dir, name).Remove(l) })
+		if err == nil && n == 0 && !*all {
+			return fmt.Errorf("consumer %q has no dead letter there", c.name)
+		} else if err == nil {
+			fmt.Fprintf(a.stderr, "Discarded %s.\n", count(n, "dead letter"))
+		}
+		return err
+	}
+	return cmd
+}
+
+func newLettersRetry(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "retry",
+		Short: "Deliver dead letters again",
+		Long: `Retry delivers dead letters, oldest first, and removes those that succeed. The
+consumer may keep running. Give the same --to and --name as its own, or its
+config file. It exits 1 if any letter fails again.
+
+A letter comes late: it overwrites what later events did to its row.`,
+		Example: `  walrill dead-letters retry --dir data --name search --to https://search.example/hook
+  walrill dead-letters retry --config walrill.yaml --position 4096`,
+	}
+	c, to := chooseLetters(a, cmd), newConsumerSpec()
+	to.naming.Lookup("to").DefValue = ""
+	cmd.Flags().AddFlagSet(to.naming)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if c.configPath == "" && !cmd.Flags().Changed("to") {
+			return usagef("say where the letters go, with --to or --config")
+		}
+		to.name = c.name
+		if err := c.describeConsumers(to); err != nil {
+			return err
+		}
+		if _, err := walrill.OpenDir(c.dir); err != nil {
+			return err
+		}
+		var errs []error
+		for _, spec := range c.consumers {
+			errs = append(errs, c.retry(cmd.Context(), spec))
+		}
+		return errors.Join(errs...)
+	}
+	return cmd
+}
+
+func (c *letterChoice) retry(ctx context.Context, spec *consumerSpec) (err error) {
+	kind, err := findDestination(spec.url)
+	if err != nil {
+		return usage(spec.blame(err))
+	}
+	t := target{URL: spec.fullURL(kind.addParams), Dir: c.dir, Stdout: c.stdout, Logger: c.logger()}
+	t.Name = cmp.Or(spec.name, defaultConsumerName(t.URL, kind))
+	chosen, n := letterChoice{c.pipeline, t.Name, c.positions}, 0
+	err = chosen.each(func(string, deadletter.Letter) error { n++; return nil })
+	if n == 0 {
+		if err == nil {
+			fmt.Fprintf(c.stderr, "Consumer %q has no dead letters to retry.\n", t.Name)
+		}
+		return err
+	}
+	// A letter has passed the other wrappers already.
+	destination, err := openForRetry(t)
+	if err != nil {
+		return usage(spec.blame(err))
+	}
+	defer func() { err = errors.Join(err, closeConsumer(destination)) }()
+	delivered, failed, err := boxOf(c.dir, t.Name).Retry(ctx, destination, c.positions...)
+	fmt.Fprintf(c.stderr, "Consumer %q: delivered %s.\n", t.Name, count(int64(delivered), "dead letter"))
+	if err == nil && failed > 0 {
+		err = fmt.Errorf("consumer %q: %s failed again; see walrill dead-letters list", t.Name, count(int64(failed), "dead letter"))
+	}
+	return err
+}
+
+// openForRetry opens a destination so that it neither fences the running
+// consumer nor moves its cursor.
+func openForRetry(t target) (consumer.Consumer, error) {
+	if schemeOf(t.URL) != "file" {
+		return openAs(t, "retry")
+	}
+	// A file has one journal, whatever the name, but lets others append.
+	format, err := lineFormat(t.URL)
+	return consumer.NewWriter(appendedFile(filePath(t.URL)), format), err
+}
+
+// An appendedFile is a path that each Write appends to, durably.
+type appendedFile string
+
+func (path appendedFile) Write(lines []byte) (int, error) {
+	f, err := os.OpenFile(string(path), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	if err != nil {
+		return 0, err
+	}
+	n, err := f.Write(lines)
+	return n, errors.Join(err, f.Sync(), f.Close())
+}

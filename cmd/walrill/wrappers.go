@@ -1,0 +1,231 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/wrap"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/suggest"
+	"github.com/walrill/walrill/sources"
+)
+
+func init() {
+	sourceWrappers = append(sourceWrappers, excludeColumns)
+	// An event meets these from the last to the first. So every option names
+	// tables as the source does, and a dead letter holds nothing that was masked.
+	consumerWrappers = append(consumerWrappers, parallel, deadLetters, renameTables, technicalFields, hideColumns, filterEvents)
+}
+
+// wrapFunc is what a [consumerWrapper] returns.
+type wrapFunc = func(consumer.Consumer, target) (consumer.Consumer, error)
+
+// A listValue is a flag of names with commas, which may be repeated. Unlike
+// pflag's own it refuses an empty list, which an unset variable would give and
+// which would hide or filter nothing.
+type listValue struct{ to *[]string }
+
+func (v listValue) Type() string                 { return "list" }
+func (v listValue) String() string               { return strings.Join(*v.to, ",") }
+func (v listValue) GetSlice() []string           { return *v.to }
+func (v listValue) Append(text string) error     { return v.Set(text) }
+func (v listValue) Replace(items []string) error { *v.to = items; return nil }
+
+func (v listValue) Set(text string) error {
+	items := sources.ParseTables(text)
+	if len(items) == 0 {
+		return errors.New("it is empty")
+	}
+	*v.to = append(*v.to, items...)
+	return nil
+}
+
+func listFlag(flags *pflag.FlagSet, name, usage string) *[]string {
+	v := listValue{new([]string)}
+	flags.Var(v, name, usage)
+	return v.to
+}
+
+func excludeColumns(flags *pflag.FlagSet) func(sources.Source) (sources.Source, error) {
+	columns := listFlag(flags, "exclude-columns", "columns that must never reach the log, as TABLE.COLUMN")
+	return func(s sources.Source) (sources.Source, error) {
+		if len(*columns) == 0 {
+			return s, nil
+		}
+		return sources.Omit(s, *columns...), nil
+	}
+}
+
+func filterEvents(flags *pflag.FlagSet) wrapFunc {
+	from := listFlag(flags, "only-sources", "deliver only these sources' events; - stands for the host's")
+	tables := listFlag(flags, "only-tables", "deliver only these tables' events")
+	except := listFlag(flags, "skip-tables", "deliver none of these tables' events")
+	ops := listFlag(flags, "only-ops", "deliver only these of insert, update, delete, read and truncate")
+	return func(c consumer.Consumer, _ target) (consumer.Consumer, error) {
+		if len(*from)+len(*tables)+len(*except)+len(*ops) == 0 {
+			return c, nil
+		}
+		s := wrap.Selection{Tables: *tables, ExceptTables: *except}
+		for _, name := range *from {
+			s.Sources = append(s.Sources, strings.TrimPrefix(name, "-"))
+		}
+		var known []string
+		for op := event.Insert; op.Valid(); op++ {
+			known = append(known, op.String())
+		}
+		for _, name := range *ops {
+			i := slices.Index(known, strings.ToLower(name))
+			if i < 0 {
+				return nil, fmt.Errorf("only-ops: there is no operation %q; did you mean %q?", name, suggest.Nearest(name, known))
+			}
+			s.Ops = append(s.Ops, event.Insert+event.Op(i))
+		}
+		return wrap.Filter(c, s.Match), nil
+	}
+}
+
+func hideColumns(flags *pflag.FlagSet) wrapFunc {
+	drop := listFlag(flags, "drop-columns", "columns to leave out, as TABLE.COLUMN")
+	mask := listFlag(flags, "mask-columns", "columns whose values become ***")
+	hash := listFlag(flags, "hash-columns", "columns whose values become their HMAC-SHA256")
+	keyFile := flags.String("hash-key-file", "", "the `file` with the secret key for --hash-columns")
+	return func(c consumer.Consumer, _ target) (consumer.Consumer, error) {
+		if (len(*hash) > 0) != (*keyFile != "") {
+			return nil, errors.New("hash-columns and hash-key-file go together; make a key with: openssl rand -hex 32")
+		}
+		if len(*mask) > 0 {
+			c = wrap.Mask(c, *mask...)
+		}
+		if len(*hash) > 0 {
+			key, err := os.ReadFile(*keyFile)
+			if err != nil {
+				return nil, fmt.Errorf("hash-key-file: %w", err)
+			}
+			if c = wrap.Hash(c, []byte(strings.TrimSpace(string(key))), *hash...); wrap.Err(c) != nil {
+				return nil, wrap.Err(c)
+			}
+		}
+		if len(*drop) > 0 {
+			c = wrap.Drop(c, *drop...)
+		}
+		return c, nil
+	}
+}
+
+func technicalFields(flags *pflag.FlagSet) wrapFunc {
+	added := listFlag(flags, "add-fields", "columns to add, of op, tx_id, time, source and position; FIELD=COLUMN names one (default _FIELD)")
+	return func(c consumer.Consumer, _ target) (consumer.Consumer, error) {
+		if len(*added) == 0 {
+			return c, nil
+		}
+		var f wrap.Fields
+		known := map[string]*string{"op": &f.Op, "tx_id": &f.TxID, "time": &f.Time, "source": &f.Source, "position": &f.Position}
+		for _, item := range *added {
+			field, column, _ := strings.Cut(item, "=")
+			to := known[field]
+			if to == nil {
+				return nil, fmt.Errorf("add-fields: there is no field %q; did you mean %q?", field, suggest.Nearest(field, slices.Sorted(maps.Keys(known))))
+			}
+			if *to = column; column == "" {
+				*to = "_" + field
+			}
+		}
+		c = wrap.Stamp(c, f)
+		return c, wrap.Err(c)
+	}
+}
+
+func renameTables(flags *pflag.FlagSet) wrapFunc {
+	pairs := listFlag(flags, "rename-tables", "other names for tables, as OLD=NEW or public.*=archive.*")
+	return func(c consumer.Consumer, _ target) (consumer.Consumer, error) {
+		if len(*pairs) == 0 {
+			return c, nil
+		}
+		names := map[string]string{}
+		for _, pair := range *pairs {
+			from, to, _ := strings.Cut(pair, "=")
+			from = strings.TrimSpace(from)
+			if _, twice := names[from]; twice {
+				return nil, fmt.Errorf("rename-tables: %q is renamed twice", from)
+			}
+			names[from] = strings.TrimSpace(to)
+		}
+		c = wrap.Rename(c, names)
+		return c, wrap.Err(c)
+	}
+}
+
+const maxLanes = 256
+
+func parallel(flags *pflag.FlagSet) wrapFunc {
+	n := 1
+	flags.Var(parsed("count", parseCount, func(count int) { n = count }), "parallel", "deliver over this many connections, in order per key and at least once")
+	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
+		switch scheme := schemeOf(t.URL); {
+		case n == 1:
+			return c, nil
+		case n > maxLanes:
+			return nil, fmt.Errorf("parallel: %d is the most", maxLanes)
+		case scheme == stdoutScheme || scheme == "file":
+			return nil, errors.New("parallel: a file or standard output has one writer; leave the option out")
+		}
+		// Not even one lane is c. Its cursor would speak for that lane alone,
+		// and a later run without lanes would trust it.
+		var all lanes
+		for i := range n {
+			lane, err := openAs(t, fmt.Sprintf("lane%d", i+1))
+			if err != nil {
+				return nil, err
+			}
+			all.each = append(all.each, lane)
+		}
+		all.wrapper = wrap.Parallel(all.each...).(wrapper)
+		return &all, nil
+	}
+}
+
+// openAs opens t's destination once more, with a cursor and a fence of its own.
+func openAs(t target, role string) (consumer.Consumer, error) {
+	kind, err := findDestination(t.URL)
+	if err != nil {
+		return nil, err
+	}
+	t.Name += "." + role
+	return kind.open(t)
+}
+
+// A wrapper has every method that the engine looks for.
+type wrapper interface {
+	consumer.Consumer
+	consumer.Flusher
+	consumer.Resumer
+	consumer.Noticer
+}
+
+// lanes is a parallel consumer that owns its lanes.
+type lanes struct {
+	wrapper
+	each []consumer.Consumer
+}
+
+func (l *lanes) Close() (err error) {
+	for _, c := range l.each {
+		err = errors.Join(err, closeConsumer(c))
+	}
+	return err
+}
+
+func closeConsumer(c consumer.Consumer) error {
+	if closer, ok := c.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
