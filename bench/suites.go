@@ -7,5 +7,6 @@ func suites() []harness.Suite {
 	return []harness.Suite{
 		engineSuite(),
 		replicaSuite(),
+		formatSuite(),
 	}
 }
