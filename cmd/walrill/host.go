@@ -63,7 +63,10 @@ func runHost(ctx context.Context, p *pipeline) error {
 	if ctx.Err() != nil && p.once {
 		err = errInterrupted
 	}
-	return errors.Join(err, h.shutdown(ctx), h.capturing.err(), h.consuming.err())
+	if err = errors.Join(err, h.shutdown(ctx), h.capturing.err(), h.consuming.err()); err == nil {
+		h.log.Info("done", "position", engine.End())
+	}
+	return err
 }
 
 // start starts the consumers, and the sources once each consumer holds the

@@ -120,10 +120,12 @@ func writeStatus(w *bytes.Buffer, dir string, r health.Report) {
 			_ = writeTable(w, table) // a buffer takes everything
 		}
 	}
-	if len(r.Findings) > 0 {
+	// The heading has said that no host runs, which after --once is no cause for alarm.
+	findings := slices.DeleteFunc(r.Findings, func(f health.Finding) bool { return f.Role == "log" && !r.HostAlive })
+	if len(findings) > 0 {
 		w.WriteByte('\n')
 	}
-	for _, f := range r.Findings {
+	for _, f := range findings {
 		fmt.Fprintln(w, oneLine(f.String()))
 	}
 }

@@ -1,0 +1,117 @@
+package metrics_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/metrics"
+	"github.com/walrill/walrill/sources"
+)
+
+func scrape(t *testing.T) string {
+	t.Helper()
+	stats := walrill.Stats{
+		HostAlive: true, End: 900, Durable: 800, DiskBytes: 4096, AppendedBytes: 77,
+		Syncs: walrill.Latency{Count: 6, Sum: 40 * time.Second, Buckets: [25]uint64{0: 2, 2: 3}},
+		Sources: []walrill.SourceStats{{
+			Name: "shop", Progress: sources.Progress{Phase: sources.Snapshotting, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
+		}},
+		Consumers: []walrill.ConsumerStats{
+			{Name: "audit", Mode: walrill.Online, LagBytes: 100, Events: 3, ModeChanges: 2},
+			{Name: "hook", Mode: walrill.Background, LagBytes: 700, LagSeconds: 12, Error: "503", Retries: 4},
+		},
+	}
+	// The pedantic registry also checks that Describe covers all that is collected.
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(metrics.NewCollector(func() walrill.Stats { return stats }, metrics.Options{
+		DeadLetters: map[string]func() int{"hook": func() int { return 8 }},
+	}))
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var text strings.Builder
+	for _, f := range families {
+		if _, err := expfmt.MetricFamilyToText(&text, f); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return text.String()
+}
+
+func TestCollector(t *testing.T) {
+	text := scrape(t)
+	for want := range strings.Lines(`walrill_host_alive 1
+walrill_log_appended_bytes_total 77
+walrill_log_unsynced_bytes 100
+walrill_log_sync_seconds_bucket{le="1e-06"} 2
+walrill_log_sync_seconds_bucket{le="2e-06"} 2
+walrill_log_sync_seconds_bucket{le="4e-06"} 5
+walrill_log_sync_seconds_bucket{le="16.777216"} 5
+walrill_log_sync_seconds_bucket{le="+Inf"} 6
+walrill_log_sync_seconds_sum 40
+walrill_source_phase{phase="SNAPSHOT",source="shop"} 1
+walrill_source_phase{phase="STREAMING",source="shop"} 0
+walrill_source_lag_seconds{source="shop"} 1.5
+walrill_source_snapshot_rows_expected{source="shop"} 9
+walrill_consumer_mode{consumer="audit",mode="ONLINE"} 1
+walrill_consumer_mode{consumer="hook",mode="ONLINE"} 0
+walrill_consumer_buffer_bytes{consumer="audit"} 100
+walrill_consumer_buffer_bytes{consumer="hook"} 0
+walrill_consumer_lag_bytes{consumer="hook"} 700
+walrill_consumer_failing{consumer="hook"} 1
+walrill_consumer_retries_total{consumer="hook"} 4
+walrill_consumer_dead_letters{consumer="hook"} 8
+`) {
+		if !strings.Contains(text, "\n"+want) {
+			t.Errorf("missing: %s", want)
+		}
+	}
+}
+
+func TestDocsAndAlertsNameTheMetricsThatExist(t *testing.T) {
+	text := scrape(t)
+	read := func(path string) string {
+		contents, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(contents)
+	}
+	manual, alerts := read("../docs/monitoring.md"), read("../docs/alerts.yml")
+	for _, name := range regexp.MustCompile(`walrill_\w+`).FindAllString(manual+alerts, -1) {
+		if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `[ {]`).MatchString(text) {
+			t.Errorf("the docs name %s, which does not exist", name)
+		}
+	}
+	for _, m := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(text, -1) {
+		if !strings.Contains(manual, "`"+m[1]+"`") {
+			t.Errorf("docs/monitoring.md leaves out %s", m[1])
+		}
+	}
+}
+
+func ExampleNewCollector() {
+	dir, _ := os.MkdirTemp("", "walrill")
+	defer os.RemoveAll(dir)
+	engine, err := walrill.Open(dir, walrill.Options{})
+	if err != nil {
+		panic(err)
+	}
+	defer engine.Close()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(engine.Stats, metrics.Options{}))
+
+	families, _ := registry.Gather()
+	fmt.Println(families[0].GetName(), families[0].GetMetric()[0].GetGauge().GetValue())
+	// Output: walrill_host_alive 1
+}
