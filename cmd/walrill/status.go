@@ -136,7 +136,7 @@ func sourceTable(s walrill.Stats) [][]string {
 		at := src.Place
 		if src.Phase == sources.Snapshotting {
 			at = count(src.RowsDone, "row")
-			if src.RowsTotal > 0 {
+			if src.RowsTotal > 0 && src.RowsTotal >= src.RowsDone {
 				at += " of " + humanize.Comma(src.RowsTotal)
 			}
 		}

@@ -57,6 +57,8 @@ func TestParse(t *testing.T) {
 
 func TestMistakesNameTheirCauseAndNoValue(t *testing.T) {
 	for text, want := range map[string]string{
+		"dir: x\nsources:\u00a0\n  a: b":                     "line 2: it holds a no-break space",
+		"```yaml\ndir: x\n```":                               "line 1: it is a Markdown fence",
 		"# nothing":                                          "is empty",
 		"hunter2":                                            "line 1",
 		"sources: {}\n---\ndir: x":                           "second document",

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -107,7 +108,7 @@ func (f *File) document(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, f.syntaxError(err)
+			return nil, f.syntaxError(text, err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("%s: line %d: a second document starts here; remove the ---", f.Path, doc.Line)
@@ -117,9 +118,24 @@ func (f *File) document(text []byte) (*yaml.Node, error) {
 	}
 }
 
-func (f *File) syntaxError(err error) error {
+// pasteMarks are what editors and web pages leave in a file, and the eye misses.
+var pasteMarks = []struct {
+	pattern *regexp.Regexp
+	remedy  string
+}{
+	{regexp.MustCompile(`(?m)^ *\t`), "it is indented with a tab; indent with spaces"},
+	{regexp.MustCompile(`(?m)(^ *|:)\x{a0}`), "it holds a no-break space; type a plain one"},
+	{regexp.MustCompile("(?m)^```"), "it is a Markdown fence; remove it"},
+}
+
+func (f *File) syntaxError(source []byte, err error) error {
+	for _, mark := range pasteMarks {
+		if at := mark.pattern.FindIndex(source); at != nil {
+			return fmt.Errorf("%s: line %d: %s", f.Path, 1+bytes.Count(source[:at[0]], []byte("\n")), mark.remedy)
+		}
+	}
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	hint := `indent with spaces, and put quotes around a value that is "-", starts with * or @, or holds ${, ": " or " #"`
+	hint := `check the indentation, and put quotes around a value that is "-", starts with * or @, or holds ${, ": " or " #"`
 	switch {
 	case strings.Contains(text, "unknown anchor"):
 		// The anchor's name may be a password that starts with *.

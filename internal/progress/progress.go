@@ -74,6 +74,9 @@ func (d *Display) Show(log *slog.Logger, tasks ...Task) {
 		}
 	}
 	for _, t := range tasks {
+		if t.Done > t.Total {
+			t.Total = 0 // the estimate was wrong, and says nothing more
+		}
 		m := d.meters[t.Name]
 		if m == nil {
 			m = &meter{Task: t, at: now, logged: now}
@@ -109,10 +112,8 @@ func (d *Display) draw(m *meter) {
 		}
 		m.bar = bar
 	}
-	if m.Total > 0 {
-		m.bar.SetTotal(max(m.Total, m.Done), false)
-		m.bar.SetCurrent(m.Done)
-	}
+	m.bar.SetTotal(max(m.Total, 1), false)
+	m.bar.SetCurrent(min(m.Done, m.Total))
 }
 
 func (d *Display) closeBars() {
@@ -167,7 +168,7 @@ func (m *meter) String() string {
 	}
 	text := number(m.Done)
 	if m.Total > 0 {
-		text += " of " + number(max(m.Total, m.Done))
+		text += " of " + number(m.Total)
 	}
 	text += fmt.Sprintf("%s, %s/s", unit, number(m.rate()))
 	if left, ok := m.left(); ok {

@@ -119,8 +119,8 @@ function table(headings, rows, empty) {
 
 function snapshotBar(s) {
   const done = s.rows_done ?? 0;
-  if (!s.rows_total) return bar(`Snapshot: ${number(done)} rows`);
-  const total = Math.max(s.rows_total, done);
+  const total = s.rows_total;
+  if (!total || done > total) return bar(`Snapshot: ${number(done)} rows`); // no estimate, or a wrong one
   const recent = samples.get(`source ${s.name}`).slice(-10);
   const rate = (recent.at(-1).total - recent[0].total) / (recent.at(-1).time - recent[0].time);
   const left = rate > 0 && done < total ? `, about ${seconds(Math.max((total - done) / rate, 1))} left` : "";
