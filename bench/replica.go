@@ -116,16 +116,18 @@ func (p *replicaPair) database(name string) string {
 	}
 	u.Path = "/" + name
 	p.exec(server, "CREATE DATABASE "+name)
-	p.Cleanup(func() {
-		// A slot stays active for a moment after its reader has gone.
-		for range 200 {
-			if runSQL(context.Background(), server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") == nil {
-				return
-			}
-			time.Sleep(50 * time.Millisecond)
-		}
-	})
+	p.Cleanup(func() { dropDatabase(server, name) })
 	return u.String()
+}
+
+func dropDatabase(server, name string) {
+	// A slot stays active for a moment after its reader has gone.
+	for range 200 {
+		if runSQL(context.Background(), server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") == nil {
+			return
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func runSQL(ctx context.Context, db, sql string, into ...any) error {

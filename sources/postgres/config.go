@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/internal/pgurl"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -100,33 +99,17 @@ func (c Config) resolve() (*settings, error) {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	q := params.NewQuery(u)
-	s := &settings{Config: c.over(readParams(q))}
-	var files tlsconfig.Files
-	files.Read(q)
-	passed := q.Pass("host", "port", "user", "password", "dbname", "passfile", "service", "servicefile",
-		"application_name", "options", "target_session_attrs", "channel_binding", "require_auth",
-		"sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslsni", "sslnegotiation")
+	server, fromURL := pgurl.Read(u, q), readParams(q)
+	fromURL.ConnectTimeout = server.ConnectTimeout
+	s := &settings{Config: c.over(fromURL)}
 	if err := errors.Join(q.Err(), s.validate()); err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
-	if files != (tlsconfig.Files{}) {
-		if passed.Has("sslmode") && passed.Get("sslmode") != "verify-full" {
-			return nil, errors.New("postgres: the tls_ parameters always verify the server; leave out sslmode, or use sslrootcert, sslcert and sslkey")
-		}
-		passed.Set("sslmode", "verify-full")
+	driver, err := server.Config()
+	if err != nil {
+		return nil, fmt.Errorf("postgres: %w", err)
 	}
-	// A libpq URL gives + no meaning.
-	u.RawQuery = strings.ReplaceAll(passed.Encode(), "+", "%20")
-	if s.driver, err = pgconn.ParseConfig(u.String()); err != nil {
-		// The driver's own text quotes the URL.
-		return nil, fmt.Errorf("postgres: %w: %s: %w", params.ErrInvalid, params.Redact(c.URL),
-			cmp.Or(errors.Unwrap(err), errors.New("a connection parameter is wrong")))
-	}
-	if files != (tlsconfig.Files{}) {
-		if err := s.useTLS(files); err != nil {
-			return nil, fmt.Errorf("postgres: %w", err)
-		}
-	}
+	s.driver = &driver.Config
 	return s, nil
 }
 
@@ -143,13 +126,6 @@ func readParams(q *params.Query) (c Config) {
 	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
 	q.Duration("table_poll", &c.TablePoll)
 	q.Duration("heartbeat", &c.Heartbeat)
-	q.Func("connect_timeout", func(v string) (err error) {
-		if v != "" && strings.Trim(v, "0123456789") == "" {
-			v += "s" // as libpq reads it
-		}
-		c.ConnectTimeout, err = params.ParseDuration(v)
-		return err
-	})
 	q.Duration("stall_timeout", &c.StallTimeout)
 	return c
 }
@@ -207,23 +183,6 @@ func (s *settings) validate() error {
 		return errors.New("temporary mode takes no snapshot and names its own slot; leave out snapshot, signal_table and slot")
 	case s.CustomSnapshot != nil && s.Snapshot != sources.SnapshotInitial:
 		return errors.New("set either Snapshot or CustomSnapshot")
-	}
-	return nil
-}
-
-func (s *settings) useTLS(files tlsconfig.Files) error {
-	loaded, err := files.Load()
-	if err != nil {
-		return err
-	}
-	use := func(c *tls.Config) {
-		if c != nil { // a Unix socket has none
-			c.RootCAs, c.Certificates = loaded.RootCAs, loaded.Certificates
-		}
-	}
-	use(s.driver.TLSConfig)
-	for _, f := range s.driver.Fallbacks {
-		use(f.TLSConfig)
 	}
 	return nil
 }

@@ -85,10 +85,6 @@ func (s *settings) connect(ctx context.Context, kind connKind) (*conn, error) {
 func (s *settings) driverConfig(kind connKind) *pgconn.Config {
 	cfg := s.driver.Copy()
 	cfg.ConnectTimeout = s.ConnectTimeout
-	cfg.RuntimeParams["client_encoding"] = "UTF8"
-	if cfg.RuntimeParams["application_name"] == "" {
-		cfg.RuntimeParams["application_name"] = "walrill"
-	}
 	if kind == replicationConn {
 		cfg.RuntimeParams["replication"] = "database"
 	}
