@@ -1,0 +1,232 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/suggest"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
+)
+
+// Check implements [sources.Checker].
+func (s *Source) Check(ctx context.Context) (report sources.Report, err error) {
+	err = s.visit(ctx, func(srv *server, listed []listing) error {
+		c := checker{server: srv}
+		err := errors.Join(c.checkServer(ctx, listed), c.checkSelection(listed), c.checkTables(listed), c.checkCascades())
+		report = c.report
+		return err
+	})
+	return report, err
+}
+
+// A checker collects findings. Its methods fail only if they cannot look.
+type checker struct {
+	*server
+	report sources.Report
+}
+
+func (c *checker) add(severity sources.Severity, remedy, format string, args ...any) {
+	c.report.Findings = append(c.report.Findings, sources.Finding{Severity: severity, Text: fmt.Sprintf(format, args...), Remedy: remedy})
+}
+
+// checkServer looks at all that each start depends on.
+func (c *checker) checkServer(ctx context.Context, listed []listing) error {
+	if _, ok := c.variables["binlog_row_metadata"]; !ok {
+		c.add(sources.Problem, "upgrade to MySQL 8.0 or MariaDB 10.5", "version %s cannot name columns in its binlog", c.conn.GetServerVersion())
+		return nil
+	}
+	if c.variables["log_bin"] != "ON" {
+		c.add(sources.Problem, "put log_bin and a server_id in the server's configuration, and restart it", "the binlog is off")
+		return nil
+	}
+	c.variable("binlog_format", "ROW")
+	c.variable("binlog_row_image", "FULL")
+	c.variable("binlog_row_metadata", "FULL")
+	if c.variables["binlog_row_value_options"] != "" {
+		c.variable("binlog_row_value_options", "")
+	}
+	c.checkRetention()
+	if !c.hasGTIDs() {
+		c.add(sources.Caution, "set enforce_gtid_consistency and gtid_mode to ON",
+			"GTIDs are off, so the position is a file and an offset, which no other server can take over")
+	}
+	if c.variables["log_slave_updates"] == "OFF" || c.variables["log_replica_updates"] == "OFF" {
+		if upstream, err := c.conn.Query("SHOW REPLICA STATUS"); err == nil && len(upstream) > 0 {
+			c.add(sources.Problem, "put log_slave_updates in the server's configuration, and restart it", "the server is a replica that does not log what it applies")
+		}
+	}
+	return c.checkPrivileges(ctx, listed)
+}
+
+func (c *checker) variable(name, want string) {
+	if got := c.variables[name]; got != want {
+		c.add(sources.Problem, c.set(name, myconn.Text(want))+", then let applications reconnect", "%s is %q", name, got)
+	} else {
+		c.add(sources.OK, "", "%s is %s", name, got)
+	}
+}
+
+func (c *checker) set(name, value string) string {
+	if c.mariadb {
+		return fmt.Sprintf("run SET GLOBAL %s = %s and put the same in the server's configuration", name, value)
+	}
+	return fmt.Sprintf("run SET PERSIST %s = %s", name, value)
+}
+
+func (c *checker) checkRetention() {
+	const day = 24 * time.Hour
+	kept := time.Duration(myconn.Number(c.variables["binlog_expire_logs_seconds"])) * time.Second
+	if kept == 0 {
+		kept = time.Duration(myconn.Number(c.variables["expire_logs_days"])) * day
+	}
+	switch {
+	case kept == 0 || c.variables["binlog_expire_logs_auto_purge"] == "OFF":
+		c.add(sources.OK, "", "the binlog does not expire")
+	case kept < day:
+		c.add(sources.Caution, c.set("binlog_expire_logs_seconds", "604800"), "the binlog is kept for %v, and a longer stop loses history", kept)
+	default:
+		c.add(sources.OK, "", "the binlog is kept for %.3g days", kept.Hours()/24)
+	}
+}
+
+// checkPrivileges tries each one, since grants may come by roles and patterns.
+func (c *checker) checkPrivileges(ctx context.Context, listed []listing) error {
+	end, err := binlog.End(c.conn)
+	if err == nil {
+		err = c.checkFilters(listed)
+	}
+	if err := c.privilege(err, "REPLICATION CLIENT", "*.*", "see where the binlog ends"); err != nil {
+		return err
+	}
+	_, err = binlog.Testify(ctx, c.dial, end.Top())
+	if err := c.privilege(err, "REPLICATION SLAVE", "*.*", "read the binlog"); err != nil || c.hasGTIDs() {
+		return err
+	}
+	err = c.conn.Exec("SELECT COUNT(*) FROM information_schema.innodb_trx")
+	return c.privilege(err, "PROCESS", "*.*", "see commits in flight, as a snapshot without GTIDs must")
+}
+
+// privilege judges the result of an attempt that needs one.
+func (c *checker) privilege(attempt error, name, on, purpose string) error {
+	if attempt == nil {
+		c.add(sources.OK, "", "the user may %s", purpose)
+	}
+	if !myconn.Denied(attempt) {
+		return attempt
+	}
+	account, err := c.conn.Value("SELECT CURRENT_USER()")
+	at := max(0, strings.LastIndexByte(account, '@'))
+	grantee := myconn.Text(account[:at]) + "@" + myconn.Text(strings.TrimPrefix(account[at:], "@"))
+	c.add(sources.Problem, fmt.Sprintf("run GRANT %s ON %s TO %s", name, on, grantee), "the user may not %s", purpose)
+	return err
+}
+
+// checkFilters finds the databases that the server keeps out of its binlog.
+func (c *checker) checkFilters(listed []listing) error {
+	only, ignored, err := binlog.Filters(c.conn)
+	var reported []string
+	for _, t := range listed {
+		logged := slices.Contains(only, t.Database) || len(only) == 0 && !slices.Contains(ignored, t.Database)
+		if !logged && !slices.Contains(reported, t.Database) {
+			reported = append(reported, t.Database)
+			c.add(sources.Problem, "change binlog_do_db or binlog_ignore_db in the server's configuration, and restart it", "the binlog leaves out the database %s", t.Database)
+		}
+	}
+	return err
+}
+
+// checkSelection finds names that select nothing.
+func (c *checker) checkSelection(listed []listing) error {
+	if c.database != "" {
+		err := c.conn.Exec("SHOW TABLES FROM " + myconn.Identifier(c.database) + " LIKE ''")
+		if myconn.Rejected(err) && !myconn.Denied(err) {
+			c.add(sources.Problem, "correct the URL, or create it", "there is no database %q", c.database)
+			return nil
+		}
+		if err != nil {
+			return c.privilege(err, "SELECT", myconn.Identifier(c.database)+".*", "read the database "+c.database)
+		}
+	}
+	selected := names(listed)
+	for _, pattern := range c.Tables.Unmatched(selected) {
+		if strings.Contains(pattern, "*") {
+			c.add(sources.Caution, "", "no table matches %q yet", pattern)
+		} else {
+			c.add(sources.Problem, c.nearest(pattern)+"check the name, and that the user has SELECT on it", "there is no table %q", pattern)
+		}
+	}
+	if len(listed) == 0 && len(c.Tables) == 0 {
+		c.add(sources.Caution, "", "there is no table to capture yet")
+	}
+	for _, pattern := range sources.Tables(slices.Concat(sortedKeys(c.Where), sortedKeys(c.SplitKey))).Unmatched(selected) {
+		c.add(sources.Caution, "check the name", "a where or a split_key is for %q, which is no captured table", pattern)
+	}
+	return nil
+}
+
+func (c *checker) nearest(name string) string {
+	tables, _ := c.conn.Query("SELECT table_name FROM information_schema.tables WHERE table_schema = " + myconn.Text(c.database))
+	if near := suggest.Nearest(strings.TrimPrefix(name, c.database+"."), slices.Concat(tables...)); near != "" {
+		return fmt.Sprintf("did you mean %q? If not, ", near)
+	}
+	return ""
+}
+
+func (c *checker) checkTables(listed []listing) error {
+	for _, t := range listed {
+		switch err := c.checkTable(t); {
+		case myconn.Denied(err):
+			if err := c.privilege(err, "SELECT", t.SQL(), "read every column of "+t.String()); err != nil {
+				return err
+			}
+		case myconn.Rejected(err):
+			c.add(sources.Problem, "correct its where", "%s cannot be read: %v", t, err)
+		case retry.IsPermanent(err):
+			c.add(sources.Problem, "", "%v", err)
+		case err != nil && !errors.Is(err, myrow.ErrNoTable):
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) checkTable(t listing) error {
+	layout, err := c.catalog.Describe(t.Table)
+	if err != nil {
+		return err
+	}
+	c.report.Tables = append(c.report.Tables, sources.Table{Name: t.String(), Schema: layout.Schema})
+	if t.engine != "InnoDB" {
+		c.add(sources.Caution, "run ALTER TABLE "+t.SQL()+" ENGINE = InnoDB", "%s is a %s table, whose copy is sure to be exact only while nobody writes to it", t, t.engine)
+	}
+	if _, err = layout.Order(c.splitKey(t.Table)); errors.Is(err, myrow.ErrUnordered) {
+		c.add(sources.Caution, "give it a primary key of whole columns", "%s is copied in one piece, since %v", t, err)
+	} else if err != nil {
+		return err
+	}
+	return c.conn.Exec(layout.Select() + whereSQL(condition(c.Where, t.Table)) + " LIMIT 0")
+}
+
+// checkCascades warns of foreign keys that change rows. Before MySQL 9.6,
+// InnoDB does that behind the binlog's back.
+func (c *checker) checkCascades() error {
+	if c.variables["innodb_native_foreign_keys"] == "OFF" {
+		return nil
+	}
+	rows, err := c.conn.Query(`SELECT DISTINCT constraint_schema, table_name FROM information_schema.referential_constraints
+		WHERE (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))` + c.scope("constraint_schema"))
+	for _, row := range rows {
+		if t := (myconn.Table{Database: row[0], Name: row[1]}); c.selects(t) {
+			c.add(sources.Caution, "change such rows by statements of their own, or use MySQL 9.6", "%s has a cascading foreign key, whose changes this server does not log", t)
+		}
+	}
+	return err
+}

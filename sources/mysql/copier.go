@@ -1,0 +1,243 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
+)
+
+// A copier works on one job, for as long as its table's definition holds.
+// Dropping it loses only what is in flight.
+type copier struct {
+	*job
+	layout *myrow.Layout
+	order  *myrow.Order // nil if the table is copied in one piece
+	where  string
+
+	// failure counts once the stream has come to failedAt. DDL before that
+	// drops the copier, and is the likelier cause.
+	failure  error
+	failedAt binlog.Place
+
+	splits    []*split // in flight, in key order
+	splitRows int
+	readers   sync.WaitGroup
+	spare     []*myrow.Batch
+
+	window
+	view
+}
+
+// copyStep does one step of copying, and reports whether another can follow at
+// once. It is called after every transaction, so a read enters the log just as
+// the stream comes to its high watermark.
+func (r *run) copyStep(ctx context.Context) (more bool, err error) {
+	j := r.due()
+	if r.active != nil && r.active.job != j {
+		r.deactivate()
+	}
+	switch c := r.active; {
+	case j == nil:
+		r.pool.close()
+	case c == nil:
+		more, err = true, r.postpone(r.activate(j))
+	case c.failure != nil:
+		if more = !r.at.Before(c.failedAt); more {
+			err = r.fail(ctx, c)
+		}
+	case c.order == nil:
+		more, err = r.copyWhole(ctx, c)
+		err = r.postpone(err)
+	default:
+		more, err = r.copySplit(ctx, c)
+		err = r.postpone(err)
+	}
+	if err != nil {
+		return false, err
+	}
+	return more, r.commit(ctx)
+}
+
+// postpone holds back an error that the table's definition may explain.
+func (r *run) postpone(cause error) (err error) {
+	c := r.active
+	if cause == nil || c == nil || !myconn.Rejected(cause) && !retry.IsPermanent(cause) && !errors.Is(cause, myrow.ErrNoTable) && !errors.Is(cause, myrow.ErrUnordered) {
+		return cause
+	}
+	c.spoil()
+	r.out.discard()
+	c.failure = cause
+	c.failedAt, err = binlog.End(r.conn)
+	return err
+}
+
+// fail gives up a job. Only a copy that consumers depend on stops the source.
+func (r *run) fail(ctx context.Context, c *copier) error {
+	gone := errors.Is(c.failure, myrow.ErrNoTable)
+	if c.Withheld && !gone {
+		return sources.Permanent(fmt.Errorf("copying %s: %w; walrill check tests its privileges and its where", c.Table, c.failure))
+	}
+	if c.Withheld {
+		r.setStale(c.Table, true) // to be copied if it is seen again
+	}
+	r.dequeue(c.job)
+	return r.warn(ctx, "the snapshot of %s is dropped: %v", c.Table, c.failure)
+}
+
+func (r *run) activate(j *job) (err error) {
+	c := &copier{job: j, where: r.filter(j), splitRows: r.ChunkRows}
+	r.active = c
+	if c.layout, err = r.catalog.Describe(j.Table); err != nil {
+		return err
+	}
+	c.order, err = c.layout.Order(r.splitKey(j.Table))
+	if err != nil && (!errors.Is(err, myrow.ErrUnordered) || !j.replaces()) {
+		return err
+	}
+	if known := r.know(j.Table); known.schema == nil {
+		known.schema = c.layout.Schema
+	}
+	if j.replaces() && !j.Withheld || j.After != nil && (c.order == nil || c.order.Signature() != j.Order) {
+		r.rewind(j)
+	}
+	r.report()
+	return nil
+}
+
+// filter returns the condition that a job's rows must meet.
+func (r *run) filter(j *job) string {
+	return allOf(append(matching(r.Where, j.Table), j.Where, j.Custom)...)
+}
+
+// rewind takes a job to its start: at first, or when its frontier has lost its
+// meaning because the key was altered.
+func (r *run) rewind(j *job) {
+	if j.replaces() {
+		r.truncate(j.Table)
+		j.Withheld, r.withheld[j.Table] = true, j
+	}
+	r.rowsDone -= j.Rows
+	j.After, j.Rows = nil, 0
+	r.out.put(j.key(), j)
+}
+
+func (r *run) deactivate() {
+	if r.active != nil {
+		r.active.spoil()
+		r.active = nil
+	}
+}
+
+// spoil drops all that is in flight. Reading starts again at the frontier.
+func (c *copier) spoil() {
+	for _, s := range c.splits {
+		s.cancel()
+	}
+	c.readers.Wait()
+	c.splits, c.window = nil, window{}
+	c.view.close()
+}
+
+// splitRead fires when the next split has been read, unless that is known.
+func (q *queue) splitRead() <-chan struct{} {
+	if c := q.active; c != nil && len(c.splits) > 0 && !c.splits[0].seen {
+		return c.splits[0].done
+	}
+	return nil
+}
+
+// copySplit readies the next split for the log, if it has been read and the
+// stream has come to its high watermark.
+func (r *run) copySplit(ctx context.Context, c *copier) (copied bool, err error) {
+	r.dispatch(ctx, c)
+	s := c.splits[0]
+	select {
+	case <-s.done:
+		s.seen = true
+	default:
+		return false, nil
+	}
+	if s.err != nil {
+		return true, s.err
+	}
+	if r.at.Before(s.high) {
+		return false, nil
+	}
+	rows, err := c.fold(r.conn, s)
+	if err != nil {
+		return true, err
+	}
+	if n := len(s.rows.Changes); n > 0 {
+		c.splitRows = max(1, min(r.ChunkRows, splitBytes/2/(s.rows.Size()/n)))
+	}
+	s.cancel()
+	if c.splits = c.splits[1:]; s.short {
+		c.spoil() // the others leave a gap after it
+	}
+	c.trim()
+	c.After, c.Order = s.upTo, c.order.Signature()
+	for i := range rows {
+		r.stamp(c, &rows[i])
+	}
+	// The split's memory serves as the next commit's, and the last one's is spare.
+	s.rows.Changes = rows
+	r.out.batch, *s.rows = *s.rows, r.out.batch
+	c.spare = append(c.spare, s.rows)
+	if s.upTo == nil {
+		return true, r.complete(c)
+	}
+	r.dispatch(ctx, c)
+	r.out.put(c.key(), c.job)
+	r.report()
+	return true, nil
+}
+
+// stamp marks the copy's next row.
+func (r *run) stamp(c *copier, row *event.Change) {
+	row.Place = event.Place{Name: r.at.File, Offset: r.at.Offset}
+	switch {
+	case !c.Withheld:
+		row.Snapshot = event.SnapshotIncremental
+	case c.First:
+		row.Snapshot = event.SnapshotFirst | event.SnapshotTableFirst
+	case c.Rows == 0:
+		row.Snapshot = event.SnapshotTableFirst
+	}
+	c.First = false
+	c.Rows++
+	r.rowsDone++
+}
+
+// complete ends a job whose last rows are in r.out.
+func (r *run) complete(c *copier) error {
+	r.dequeue(c.job)
+	r.log.Logger().Debug("table copied", "table", c.Table.String(), "rows", c.Rows)
+	rows := r.out.batch.Changes
+	if !c.Withheld || len(rows) == 0 {
+		return nil
+	}
+	var err error
+	more := slices.ContainsFunc(r.jobs, func(j *job) bool {
+		if j.Snapshot != c.Snapshot || !j.replaces() {
+			return false
+		}
+		var found string
+		if found, err = r.conn.Value("SELECT 1 FROM " + j.Table.SQL() + whereSQL(r.filter(j)) + " LIMIT 1"); myconn.Rejected(err) {
+			err = nil // that job will say so
+		}
+		return found != "" || err != nil
+	})
+	if rows[len(rows)-1].Snapshot |= event.SnapshotTableLast; !more {
+		rows[len(rows)-1].Snapshot |= event.SnapshotLast
+	}
+	return err
+}

@@ -1,0 +1,39 @@
+// Package mysql captures the changes of MySQL 8.0 and MariaDB 10.5 or later.
+//
+//	go eng.Capture(ctx, "shop", mysql.New(mysql.Config{URL: "mysql://cdc:secret@db/shop"}))
+//
+// The source reads the row binlog as a replica does, and writes nothing to the
+// server. It delivers each change once, whatever is killed when.
+//
+// # The snapshot
+//
+// The binlog is read from the first moment, and tables are copied beside it,
+// one at a time, with no lock. A table is cut into splits by its key. Parallel
+// readers fetch them, and they enter the log in key order. So one key, the
+// frontier, says how far the copy is, and after every commit this holds:
+//
+//	The log has exactly the table's rows up to the frontier,
+//	as they were at the stream's position.
+//
+// A change at or before the frontier is delivered. One past it is not: the
+// split that gets there will show its result. An update that crosses the
+// frontier becomes a delete or an insert.
+//
+// A split's low watermark is the stream's position when it is handed out. Its
+// reader waits until every commit up to there is visible, which may be well
+// after it reached the binlog. It then reads the rows, and notes the binlog's
+// end as the high watermark. When the stream has come that far, the changes
+// since the low watermark are folded into the rows, which makes them true at
+// the stream's position, and they are committed with the new frontier.
+//
+// One goroutine owns the stream, the frontier and the log. The others only
+// read from the server.
+//
+// # State
+//
+//	identity    the kind of server, and the URL's database
+//	position    GTIDs, file and offset, and a witness of that history
+//	table/NAME  a table that consumers know of
+//	copy/N      a table to be copied, and its frontier
+//	paused      snapshots that were asked for are paused
+package mysql

@@ -1,0 +1,52 @@
+package binlog
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"io"
+	"math"
+
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+)
+
+// A Witness is one event that has been read. A server that was reset, restored
+// or lost its binlog's tail in a crash gives out the same offsets and GTIDs
+// again, but does not write the same event at the same place.
+type Witness struct {
+	Place
+	Sum uint32 `json:"sum"`
+}
+
+// Witness returns a Begin event's witness. Any other event of a file gives the
+// zero Witness.
+func (e *Event) Witness() Witness {
+	if e.Kind != Begin || e.Start > math.MaxUint32 {
+		return Witness{}
+	}
+	return Witness{Place{e.End.File, e.Start}, crc32.Update(e.seconds, crc32.IEEETable, e.Body)}
+}
+
+// Testify returns the witness at p. At the top of a file, that is the second
+// in which the file was made. Where no transaction starts it is zero.
+func Testify(ctx context.Context, d myconn.Dialer, p Place) (Witness, error) {
+	r, err := Open(ctx, d, Request{From: p})
+	if err != nil {
+		return Witness{}, err
+	}
+	defer r.Close()
+	for {
+		e, err := r.Next()
+		switch {
+		case refused(err) || errors.Is(err, io.EOF) || errors.Is(err, ErrUnreadable) || errors.Is(err, errDamaged):
+			return Witness{}, nil
+		case err != nil:
+			return Witness{}, err
+		case !p.Before(e.End): // the preamble
+		case p == p.Top():
+			return Witness{p, e.seconds}, nil
+		default:
+			return e.Witness(), nil
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package myrow
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+)
+
+var (
+	// ErrNoTable reports a table that is not there, or is hidden from the user.
+	ErrNoTable = errors.New("no such table")
+	// ErrUnsupported reports a table whose rows cannot be read exactly.
+	ErrUnsupported = errors.New("cannot be captured")
+)
+
+func unsupported(t myconn.Table, format string, args ...any) error {
+	return retry.Permanent(fmt.Errorf("table %s %w: %s", t, ErrUnsupported, fmt.Sprintf(format, args...)))
+}
+
+// A Catalog makes layouts, with what it asks one connection.
+type Catalog struct {
+	conn       *myconn.Conn
+	collations map[int]*collation // by id; nil until needed
+	byName     map[string]*collation
+}
+
+// NewCatalog does no I/O.
+func NewCatalog(conn *myconn.Conn) *Catalog { return &Catalog{conn: conn} }
+
+// Describe returns a table's layout as it is now.
+func (cat *Catalog) Describe(t myconn.Table) (*Layout, error) {
+	if err := cat.loadCollations(); err != nil {
+		return nil, err
+	}
+	kind, err := cat.conn.Value("SELECT table_type FROM information_schema.tables" + whereTable(t))
+	if err != nil {
+		return nil, err
+	}
+	if kind == "SYSTEM VERSIONED" {
+		return nil, unsupported(t, "its binlog holds history rows, since it is system-versioned; leave it out of tables")
+	}
+	rows, err := cat.conn.Query(`SELECT column_name, data_type, column_type, is_nullable, collation_name,
+		COALESCE(datetime_precision, character_maximum_length, numeric_precision), numeric_scale, column_key
+		FROM information_schema.columns` + whereTable(t) + " ORDER BY ordinal_position")
+	if err != nil {
+		return nil, err
+	}
+	if kind != "BASE TABLE" || len(rows) == 0 {
+		return nil, fmt.Errorf("%w: %s", ErrNoTable, t)
+	}
+	// information_schema leaves out the columns that the user may not read.
+	if err := cat.conn.Exec("SELECT * FROM " + t.SQL() + " LIMIT 0"); err != nil {
+		return nil, err
+	}
+	columns := make([]column, len(rows))
+	var primary []string
+	for i, row := range rows {
+		c := &columns[i]
+		*c = column{name: row[0], typeName: row[1], nullable: row[3] == "YES"}
+		if !c.setType(row[2], myconn.Number(row[5]), myconn.Number(row[6])) {
+			return nil, unsupported(t, "column %q has the type %s; change it, or leave the table out of tables", c.name, row[2])
+		}
+		if c.kind == kindText {
+			if c.collation, err = cat.usable(t, cat.byName[row[4]]); err != nil {
+				return nil, err
+			}
+		}
+		if row[7] == "PRI" {
+			primary = append(primary, c.name)
+		}
+	}
+	return cat.withKey(t, columns, primary)
+}
+
+func whereTable(t myconn.Table) string {
+	return " WHERE table_schema = " + myconn.Text(t.Database) + " AND table_name = " + myconn.Text(t.Name)
+}
+
+// withKey puts the key's columns in their index's order. That index is not
+// always called PRIMARY: the server promotes a unique one that allows no NULL.
+func (cat *Catalog) withKey(t myconn.Table, columns []column, primary []string) (*Layout, error) {
+	rows, err := cat.conn.Query("SHOW INDEX FROM " + t.SQL()) // the server lists the primary key first
+	if err != nil {
+		return nil, err
+	}
+	const indexName, columnName, prefixLength = 2, 4, 7
+	var key []int
+	prefix := false
+	for _, row := range rows {
+		if row[indexName] == rows[0][indexName] && slices.Contains(primary, row[columnName]) {
+			key = append(key, slices.IndexFunc(columns, func(c column) bool { return c.name == row[columnName] }))
+			prefix = prefix || row[prefixLength] != ""
+		}
+	}
+	l := newLayout(t, columns, key)
+	l.prefixKey = prefix
+	return l, nil
+}
+
+// setType reads information_schema's words for a type.
+func (c *column) setType(full string, size, scale int) bool {
+	unsigned := strings.Contains(full, " unsigned")
+	switch c.typeName {
+	case "tinyint", "smallint", "mediumint", "int", "bigint":
+		c.kind, c.size, c.unsigned = kindInt, slices.Index(intNames(), c.typeName), unsigned
+	case "float":
+		c.kind, c.size, c.unsigned = kindFloat, 4, unsigned
+	case "double":
+		c.kind, c.size, c.unsigned = kindFloat, 8, unsigned
+	case "decimal":
+		c.kind, c.size, c.scale, c.unsigned = kindDecimal, size, scale, unsigned
+	case "year":
+		c.kind = kindYear
+	case "date":
+		c.kind = kindDate
+	case "time":
+		c.kind, c.size = kindTime, size
+	case "datetime":
+		c.kind, c.size = kindDatetime, size
+	case "timestamp":
+		c.kind, c.size = kindTimestamp, size
+	case "char", "varchar":
+		c.kind, c.size = kindText, size
+	case "tinytext", "text", "mediumtext", "longtext":
+		c.kind = kindText
+	case "binary", "varbinary":
+		c.kind, c.size = kindBytes, size
+	case "tinyblob", "blob", "mediumblob", "longblob":
+		c.kind = kindBytes
+	case "geomcollection":
+		c.kind, c.typeName = kindBytes, "geometrycollection"
+	case "bit":
+		c.kind, c.size = kindBits, size
+	case "enum":
+		c.kind, c.labels = kindEnum, parseLabels(full)
+		return true
+	case "set":
+		c.kind, c.labels = kindSet, parseLabels(full)
+		return true
+	case "json":
+		c.kind = kindJSON
+	case "vector":
+		c.kind = kindVector
+	case "uuid", "inet4", "inet6":
+		c.kind = kindPlugin
+	default:
+		c.kind = kindBytes
+		return slices.Contains(geometryNames(), c.typeName)
+	}
+	// MariaDB notes compression and its old time formats in a comment.
+	return !strings.Contains(full, "/*")
+}
+
+// intNames is indexed by size in bytes.
+func intNames() []string {
+	return []string{1: "tinyint", 2: "smallint", 3: "mediumint", 4: "int", 8: "bigint"}
+}
+
+// geometryNames is indexed by the binlog's number for the type.
+func geometryNames() []string {
+	return []string{"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geometrycollection"}
+}
+
+// parseLabels reads the quoted strings of a type such as enum('a','b').
+func parseLabels(full string) []string {
+	var labels []string
+	var label []byte
+	inside := false
+	for i := 0; i < len(full); i++ {
+		switch c := full[i]; {
+		case !inside:
+			inside, label = c == '\'', label[:0]
+		case c == '\\' && i+1 < len(full):
+			i++
+			if at := strings.IndexByte("0nr", full[i]); at >= 0 {
+				label = append(label, "\x00\n\r"[at])
+			} else {
+				label = append(label, full[i])
+			}
+		case c != '\'':
+			label = append(label, c)
+		case strings.HasPrefix(full[i:], "''"):
+			label = append(label, c)
+			i++
+		default:
+			inside, labels = false, append(labels, string(label))
+		}
+	}
+	return labels
+}

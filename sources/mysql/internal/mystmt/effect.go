@@ -1,0 +1,191 @@
+package mystmt
+
+import "github.com/walrill/walrill/sources/mysql/internal/myconn"
+
+// Kind is what happened to a table.
+type Kind uint8
+
+// The kinds of effect.
+const (
+	Created         Kind = iota + 1 // it is new, and any rows of it follow in the binlog
+	Ensured                         // the same, unless it was there already
+	Arrived                         // it is new and may have rows, as after a rename
+	Altered                         // its definition changed
+	Emptied                         // its rows are gone
+	Dropped                         // it is gone, if it was there
+	DroppedDatabase                 // all in Table.Database are gone
+	Rewritten                       // DDL added or removed rows, which the binlog does not show
+	Written                         // a statement changed rows, which the binlog does not show
+	MaybeWritten                    // the same, if the name is a table's at all
+	WrittenAnywhere                 // the same, in tables that the statement does not name
+)
+
+// An Effect is one thing that a statement did.
+type Effect struct {
+	Kind  Kind
+	Table myconn.Table
+}
+
+// Effects returns, in order, the effects of a statement in UTF-8 that ran with
+// the given default database and sql_mode.
+func Effects(text, database string, sqlMode uint64) []Effect {
+	p := parser{scanner: scanner{rest: text, mode: sqlMode, database: database}}
+	p.next()
+	p.statement()
+	return p.effects
+}
+
+type parser struct {
+	scanner
+	effects []Effect
+}
+
+func (p *parser) add(kind Kind, t myconn.Table) { p.effects = append(p.effects, Effect{kind, t}) }
+
+func (p *parser) statement() {
+	if p.take("SET", "STATEMENT") {
+		p.seek("FOR")
+	}
+	if p.take("ANALYZE", "FORMAT") { // MariaDB runs the statement that it analyzes
+		p.skip("=", "JSON")
+	}
+	p.take("ANALYZE")
+	switch {
+	case p.take("CREATE"):
+		p.create()
+	case p.take("ALTER"):
+		p.alter()
+	case p.take("DROP"):
+		p.drop()
+	case p.take("RENAME", "TABLE"), p.take("RENAME", "TABLES"):
+		p.rename()
+	case p.take("TRUNCATE"):
+		p.take("TABLE")
+		p.add(Emptied, p.table())
+	case p.take("INSERT"), p.take("REPLACE"):
+		p.skip("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO")
+		p.add(Written, p.table())
+	case p.take("LOAD"):
+		if p.seek("TABLE") {
+			p.add(Written, p.table())
+		}
+	case p.is("UPDATE", "DELETE", "WITH"):
+		p.modify()
+	case p.is("SELECT", "DO", "CALL"): // logged only if a stored function wrote
+		p.add(WrittenAnywhere, myconn.Table{})
+	}
+}
+
+func (p *parser) create() {
+	replaces := p.take("OR", "REPLACE")
+	if replaces && (p.take("DATABASE") || p.take("SCHEMA")) {
+		p.add(DroppedDatabase, myconn.Table{Database: p.token.text})
+	}
+	if !p.take("TABLE") {
+		return
+	}
+	kind := Created
+	if p.take("IF", "NOT", "EXISTS") {
+		kind = Ensured
+	}
+	t := p.table()
+	if replaces {
+		p.add(Dropped, t)
+	}
+	// In row format the server leaves the query out and logs its rows.
+	for ; p.token.kind != end; p.next() {
+		if p.is("SELECT", "TABLE") || p.take("AS", "VALUES") {
+			kind = Arrived
+		}
+	}
+	p.add(kind, t)
+}
+
+func (p *parser) drop() {
+	switch {
+	case p.take("DATABASE"), p.take("SCHEMA"):
+		p.take("IF", "EXISTS")
+		p.add(DroppedDatabase, myconn.Table{Database: p.token.text})
+	case p.take("TABLE"), p.take("TABLES"):
+		p.take("IF", "EXISTS")
+		for more := true; more; more = p.take(",") {
+			p.add(Dropped, p.table())
+		}
+	case p.take("INDEX") && p.seek("ON"): // it may have been the primary key
+		p.add(Altered, p.table())
+	}
+}
+
+func (p *parser) rename() {
+	p.take("IF", "EXISTS")
+	for more := true; more; more = p.take(",") {
+		p.add(Dropped, p.table())
+		p.seek("TO")
+		p.add(Arrived, p.table())
+	}
+}
+
+func (p *parser) alter() {
+	p.take("ONLINE")
+	dropsDuplicates := p.take("IGNORE")
+	if !p.take("TABLE") {
+		return
+	}
+	p.take("IF", "EXISTS")
+	t := p.table()
+	if p.take("WAIT") {
+		p.next()
+	}
+	p.take("NOWAIT")
+	p.add(Altered, t)
+	if dropsDuplicates {
+		p.add(Rewritten, t)
+	}
+	for more := true; more; more = p.seek(",") {
+		p.alteration(t)
+	}
+}
+
+func (p *parser) alteration(t myconn.Table) {
+	switch {
+	case p.take("RENAME"):
+		if p.is("COLUMN", "INDEX", "KEY") {
+			return
+		}
+		p.skip("TO", "AS", "=")
+		if to := p.table(); to != t {
+			p.add(Dropped, t)
+			p.add(Arrived, to)
+		}
+	case p.take("DROP", "PARTITION"), p.take("TRUNCATE", "PARTITION"), p.take("IMPORT"):
+		p.add(Rewritten, t)
+	case p.take("EXCHANGE", "PARTITION") && p.seek("TABLE"):
+		p.add(Rewritten, t)
+		p.add(Rewritten, p.table())
+	case p.take("CONVERT", "PARTITION") && p.seek("TABLE"):
+		p.add(Rewritten, t)
+		p.add(Arrived, p.table())
+	case p.take("CONVERT", "TABLE"):
+		p.add(Rewritten, t)
+		p.add(Dropped, p.table())
+	}
+}
+
+// modify reads an UPDATE or a DELETE. Either may write to any table that it
+// joins, so every name before its conditions is a suspect.
+func (p *parser) modify() {
+	// This is also how a server says that a restart emptied a MEMORY table.
+	if whole := p.scanner; whole.take("DELETE", "FROM") {
+		if t := whole.table(); whole.token.kind == end {
+			p.add(Emptied, t)
+			return
+		}
+	}
+	for p.token.kind != end && (p.depth > 0 || !p.is("SET", "WHERE")) {
+		if p.token.kind == word || p.token.kind == quoted {
+			p.add(MaybeWritten, p.table())
+		} else {
+			p.next()
+		}
+	}
+}

@@ -1,0 +1,320 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"time"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+)
+
+// The keys of the state.
+const (
+	positionKey = "position"
+	pausedKey   = "paused"
+	tablePrefix = "table/"
+	jobPrefix   = "copy/"
+)
+
+// tick is how often a position that only unwatched traffic moved is saved,
+// and lag is measured.
+const tick = time.Second
+
+// A run is one session of capture. One goroutine owns all of it.
+type run struct {
+	*server
+	log sources.Log
+	out output
+
+	position position
+	gtids    gomysql.GTIDSet // stands in for position.GTIDs; nil without them
+	moved    bool            // since the position was saved
+	// at is where this session's reader stands. It starts out behind the
+	// position, as the server skips the GTIDs that we have.
+	at    binlog.Place
+	marks []mark // oldest first
+
+	tables map[myconn.Table]*table
+	stream
+	queue
+}
+
+// A mark is reached when the stream has come to end.
+type mark struct {
+	sources.Mark
+	end binlog.Place
+}
+
+func newRun(srv *server, log sources.Log) *run {
+	return &run{
+		server: srv, log: log, out: output{log: log, edits: sources.Batch{Put: sources.State{}}},
+		tables: map[myconn.Table]*table{}, stream: newStream(), queue: newQueue(srv),
+	}
+}
+
+// start loads the state, and plans the copies that are due. Opening says
+// that it is the Capture's first session.
+func (r *run) start(ctx context.Context, afresh, opening bool) error {
+	if err := r.load(); err != nil {
+		return err
+	}
+	first := r.position.Server == ""
+	if err := r.admit(ctx, first); err != nil {
+		return err
+	}
+	var err error
+	switch {
+	case first || afresh:
+		r.position, err = r.now(ctx)
+	case !r.finished():
+		r.position, err = r.resume(ctx, r.position)
+	}
+	if err != nil {
+		return err
+	}
+	if r.position.GTIDs != nil {
+		if r.gtids, err = binlog.ParseGTIDs(*r.position.GTIDs, r.mariadb); err != nil {
+			return sources.Permanent(fmt.Errorf("the GTIDs %q: %w", *r.position.GTIDs, err))
+		}
+	}
+	// Listed after the position is taken: a table made since is in the stream.
+	listed, err := r.list()
+	if err != nil {
+		return err
+	}
+	if first || afresh || !r.finished() {
+		if err := r.reconcile(ctx, listed, afresh && !first, opening); err != nil {
+			return err
+		}
+	}
+	r.savePosition()
+	return r.out.commit(ctx)
+}
+
+// finished reports whether a source that is only to copy has done so.
+func (r *run) finished() bool { return r.Snapshot == sources.SnapshotInitialOnly && len(r.jobs) == 0 }
+
+// admit refuses a server that cannot be captured, before anything is saved.
+func (r *run) admit(ctx context.Context, first bool) error {
+	listed, err := r.list()
+	if err != nil {
+		return err
+	}
+	c := checker{server: r.server}
+	// Later on, a missing table may just have been dropped.
+	if err = c.checkServer(ctx, listed); err == nil && first {
+		err = c.checkSelection(listed)
+	}
+	if err == nil && first {
+		err = c.checkCascades()
+	}
+	if err = cmp.Or(err, c.report.Err()); err != nil {
+		return err
+	}
+	for _, f := range c.report.Findings {
+		if first && f.Severity == sources.Caution {
+			r.log.Logger().Warn(f.Text, "remedy", f.Remedy)
+		}
+	}
+	identity := "MySQL"
+	if r.mariadb {
+		identity = "MariaDB"
+	}
+	return sources.Bind(ctx, r.log, strings.TrimSpace(identity+" "+r.database))
+}
+
+func (r *run) load() error {
+	for key, value := range r.log.State() {
+		var err error
+		switch {
+		case key == positionKey:
+			err = json.Unmarshal(value, &r.position)
+		case key == pausedKey:
+			r.paused = true
+		case strings.HasPrefix(key, tablePrefix):
+			t := new(table)
+			err = json.Unmarshal(value, t)
+			r.tables[t.Table] = t
+		case strings.HasPrefix(key, jobPrefix):
+			j := new(job)
+			err = json.Unmarshal(value, j)
+			r.enqueue(j)
+		}
+		if err != nil {
+			return sources.Permanent(fmt.Errorf("the saved state %q is not a MySQL source's: %w; use another source name", key, err))
+		}
+	}
+	slices.SortFunc(r.jobs, func(a, b *job) int { return cmp.Compare(a.ID, b.ID) })
+	return nil
+}
+
+// savePosition adds the position to the next commit.
+func (r *run) savePosition() {
+	if r.position.GTIDs = nil; r.gtids != nil {
+		r.position.GTIDs = new(r.gtids.String())
+	}
+	r.out.put(positionKey, &r.position)
+	r.moved = false
+}
+
+// commit commits what has been gathered, as true at the stream's position.
+func (r *run) commit(ctx context.Context) error {
+	if r.out.empty() {
+		return nil
+	}
+	r.savePosition()
+	return r.out.commit(ctx)
+}
+
+// follow reads the binlog and copies tables, until it fails.
+func (r *run) follow(ctx context.Context) error {
+	if r.finished() {
+		r.log.Reached(r.log.Mark())
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		cancel()
+		r.out.discard()
+		r.deactivate()
+		r.pool.close()
+		r.reading.Wait()
+	}()
+	d := r.dial
+	d.SilenceTimeout = r.StallTimeout
+	// Ids that people choose are small, so a derived one has its top bit set.
+	id := cmp.Or(r.ServerID, crc32.ChecksumIEEE([]byte(r.log.ID()+r.log.Name()))|1<<31)
+	if err := r.open(ctx, d, binlog.Request{After: r.gtids, From: r.position.Place, ServerID: id}); err != nil {
+		return err
+	}
+	return r.loop(ctx)
+}
+
+func (r *run) loop(ctx context.Context) error {
+	ticks := time.NewTicker(tick)
+	defer ticks.Stop()
+	var heartbeats <-chan time.Time
+	if r.Heartbeat > 0 {
+		t := time.NewTicker(r.Heartbeat)
+		defer t.Stop()
+		heartbeats = t.C
+	}
+	r.report()
+	requests, waiting := r.log.Requests(), r.log.Waiting()
+	ready := make(chan struct{})
+	close(ready)
+	err := r.mark(ctx)
+	for err == nil {
+		var more bool
+		if more, err = r.copyStep(ctx); err != nil {
+			break
+		}
+		copyable := r.splitRead()
+		if more {
+			copyable = ready
+		}
+		if r.finished() {
+			r.log.Reached(r.log.Mark())
+			break
+		}
+		if err = r.reach(ctx); err != nil {
+			break
+		}
+		select {
+		case e, ok := <-r.events: // closed when ctx ends
+			if !ok {
+				return r.streamError()
+			}
+			err = r.event(ctx, e)
+		case <-copyable:
+		case req := <-requests:
+			err = r.request(ctx, req)
+		case <-waiting:
+			err = r.mark(ctx)
+		case <-ticks.C:
+			err = r.tick(ctx)
+		case <-heartbeats:
+			err = r.log.Notify(ctx, event.Heartbeat, r.position.Place.String())
+		}
+	}
+	return err
+}
+
+func (r *run) tick(ctx context.Context) error {
+	r.report()
+	if r.moved {
+		r.savePosition()
+	}
+	if err := r.out.commit(ctx); err != nil || len(r.marks) > 0 {
+		return err
+	}
+	return r.mark(ctx)
+}
+
+// mark notes where the binlog ends now.
+func (r *run) mark(ctx context.Context) error {
+	m := r.log.Mark()
+	// When the network goes silent this is where the run is apt to be waiting.
+	r.conn.SetSilenceTimeout(r.StallTimeout)
+	end, err := binlog.End(r.conn)
+	r.conn.SetSilenceTimeout(r.RequestTimeout)
+	if err != nil {
+		return err
+	}
+	r.marks = append(r.marks, mark{m, end})
+	// Whoever asked for a snapshot and then waits, waits for that too.
+	for {
+		select {
+		case req := <-r.log.Requests():
+			if err := r.request(ctx, req); err != nil {
+				return err
+			}
+		default:
+			return nil
+		}
+	}
+}
+
+// reach reports the marks that the log has caught up with.
+func (r *run) reach(ctx context.Context) error {
+	for len(r.marks) > 0 && !r.at.Before(r.marks[0].end) && !r.blocked() {
+		if r.moved { // a one-off run ends here, and must keep ahead of purges too
+			r.savePosition()
+		}
+		if err := r.out.commit(ctx); err != nil {
+			return err
+		}
+		r.report()
+		r.log.Reached(r.marks[0].Mark)
+		r.marks = r.marks[1:]
+	}
+	return nil
+}
+
+func (r *run) report() {
+	p := sources.Progress{Phase: sources.Streaming, Place: r.position.Place.String()}
+	if len(r.jobs) > 0 {
+		p.RowsDone, p.RowsTotal = r.rowsDone, max(r.rowsDone, r.rowsTotal)
+	}
+	if r.blocked() {
+		p.Phase = sources.Snapshotting
+	}
+	r.log.Report(p)
+}
+
+// warn tells the logger and the consumers.
+func (r *run) warn(ctx context.Context, format string, args ...any) error {
+	text := fmt.Sprintf(format, args...)
+	r.log.Logger().Warn(text)
+	return r.log.Notify(ctx, event.Warning, text)
+}

@@ -1,0 +1,106 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
+)
+
+// A server is the node that answered. All connections of a session go to it,
+// since offsets mean nothing on another.
+type server struct {
+	*settings
+	dial      myconn.Dialer
+	conn      *myconn.Conn
+	catalog   *myrow.Catalog
+	mariadb   bool
+	variables map[string]string
+}
+
+// connect connects to the first node that answers.
+func (s *Source) connect(ctx context.Context) (*server, error) {
+	var failures []error
+	for _, addr := range s.settings.addrs {
+		d, err := s.settings.dialer(addr)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := d.Dial(ctx)
+		if retry.IsPermanent(err) {
+			return nil, err
+		}
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		srv := &server{settings: s.settings, dial: d, conn: conn, catalog: myrow.NewCatalog(conn), mariadb: conn.MariaDB()}
+		srv.variables, err = conn.Pairs(`SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'binlog\_%' OR variable_name IN
+			('log_bin', 'gtid_mode', 'server_id', 'server_uuid', 'lower_case_table_names', 'log_slave_updates',
+			'log_replica_updates', 'expire_logs_days', 'innodb_native_foreign_keys')`)
+		if err != nil {
+			conn.Close()
+			return nil, fmt.Errorf("reading the server's variables: %w", err)
+		}
+		return srv, nil
+	}
+	return nil, errors.Join(failures...)
+}
+
+// id tells this server from the others of its replication set.
+func (s *server) id() string { return cmp.Or(s.variables["server_uuid"], s.variables["server_id"]) }
+
+func (s *server) hasGTIDs() bool { return s.mariadb || s.variables["gtid_mode"] == "ON" }
+
+// A listing is a table in the server's catalog.
+type listing struct {
+	myconn.Table
+	engine string
+	rows   int64 // an estimate
+}
+
+// list returns the selected tables, by name.
+func (s *server) list() ([]listing, error) {
+	rows, err := s.conn.Query(`SELECT table_schema, table_name, engine, table_rows FROM information_schema.tables
+		WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')` + s.scope("table_schema"))
+	if err != nil {
+		return nil, fmt.Errorf("listing the tables: %w", err)
+	}
+	var tables []listing
+	for _, row := range rows {
+		if t := (myconn.Table{Database: row[0], Name: row[1]}); s.selects(t) {
+			tables = append(tables, listing{t, row[2], int64(myconn.Number(row[3]))})
+		}
+	}
+	slices.SortFunc(tables, func(a, b listing) int { return compareTables(a.Table, b.Table) })
+	return tables, nil
+}
+
+func compareTables(a, b myconn.Table) int {
+	return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Name, b.Name))
+}
+
+func names(tables []listing) []string {
+	list := make([]string, len(tables))
+	for i, t := range tables {
+		list[i] = t.String()
+	}
+	return list
+}
+
+// scope spares the server from opening other databases' tables, where it can.
+func (s *server) scope(column string) string {
+	elsewhere := func(pattern string) bool {
+		return strings.Contains(pattern, ".") && !strings.HasPrefix(pattern, s.database+".")
+	}
+	if s.database == "" || slices.ContainsFunc(s.Tables, elsewhere) {
+		return ""
+	}
+	return " AND " + column + " = " + myconn.Text(s.database)
+}

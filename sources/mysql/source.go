@@ -1,0 +1,109 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+)
+
+// A Source captures one server's tables. It serves one Capture at a time.
+type Source struct {
+	settings *settings
+	invalid  error
+	// started says that this Capture has planned its snapshot, so that a
+	// reconnection does not plan another.
+	started atomic.Bool
+}
+
+var _ interface {
+	sources.Snapshotter
+	sources.Checker
+	sources.Scanner
+} = (*Source)(nil)
+
+// New returns a source. It does no I/O, and a bad config is an error from its methods.
+func New(c Config) *Source {
+	s := new(Source)
+	s.settings, s.invalid = c.settle()
+	return s
+}
+
+// Run implements [sources.Source].
+func (s *Source) Run(ctx context.Context, log sources.Log) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	afresh := s.settings.Snapshot == sources.SnapshotAlways && !s.started.Load()
+	err := s.session(ctx, log, afresh)
+	if cause, lost := lostHistory(err); lost && ctx.Err() == nil {
+		if err = s.settings.OnLostHistory.Lost(ctx, log, cause); err == nil {
+			err = s.session(ctx, log, true)
+		}
+	}
+	if err == nil || ctx.Err() != nil || retry.IsPermanent(err) {
+		s.started.Store(false)
+	}
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err() // all else is an echo of the closed connections
+	}
+	return labelled(err)
+}
+
+// session captures over one set of connections. If afresh, it gives up the
+// saved position and copies every table again.
+func (s *Source) session(ctx context.Context, log sources.Log, afresh bool) error {
+	srv, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer srv.conn.Quit()
+	r := newRun(srv, log)
+	if err := r.start(ctx, afresh, !s.started.Load()); err != nil {
+		return err
+	}
+	s.started.Store(true)
+	return r.follow(ctx)
+}
+
+// A lossError says why the changes since the saved position cannot be had.
+type lossError string
+
+func (e lossError) Error() string { return string(e) }
+
+func lostHistory(err error) (cause string, lost bool) {
+	if _, ok := errors.AsType[lossError](err); ok || errors.Is(err, binlog.ErrGone) {
+		return err.Error(), true
+	}
+	return "", false
+}
+
+func labelled(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("mysql: %w", err)
+}
+
+// Accept implements [sources.Snapshotter].
+func (s *Source) Accept(r sources.Request) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	switch r.Action {
+	case "", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	default:
+		return fmt.Errorf("mysql: the action %q is not start, stop, pause or resume", r.Action)
+	}
+	for table, condition := range r.Where {
+		if strings.TrimSpace(condition) == "" {
+			return fmt.Errorf("mysql: the condition for %s is empty", table)
+		}
+	}
+	return nil
+}

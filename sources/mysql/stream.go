@@ -1,0 +1,286 @@
+package mysql
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
+)
+
+const (
+	readAhead  = 32   // events, each of 8 KiB or else of one row
+	maxLayouts = 4096 // that are kept decoded
+
+	startOver = "mend the cause, then run once with snapshot=always, which copies the tables again and goes on from there"
+)
+
+// A stream is the part of a run that turns binlog events into changes.
+type stream struct {
+	events  chan *binlog.Event
+	readErr error // why events was closed
+	reading *sync.WaitGroup
+
+	layouts  map[string]*mapped   // by the bytes of a table map
+	prepared map[string]*recorded // XA transactions that await a verdict
+	kept     int                  // bytes of their events
+
+	// Of the open transaction:
+	tx         *event.Tx
+	place      event.Place
+	byID       map[uint64]*mapped
+	signalRows [][]byte
+}
+
+// mapped is a decoded table map.
+type mapped struct {
+	layout        *myrow.Layout // nil if the table is of no interest
+	before, after *myrow.Row
+	signals       bool
+}
+
+func newStream() stream {
+	return stream{
+		events: make(chan *binlog.Event, readAhead), reading: new(sync.WaitGroup),
+		layouts: map[string]*mapped{}, prepared: map[string]*recorded{}, byID: map[uint64]*mapped{},
+	}
+}
+
+// open starts the goroutine that fills s.events until ctx ends.
+func (s *stream) open(ctx context.Context, d myconn.Dialer, req binlog.Request) error {
+	reader, err := binlog.Open(ctx, d, req)
+	if err != nil {
+		return err
+	}
+	s.reading.Go(func() {
+		defer close(s.events)
+		defer reader.Close()
+		for s.readErr == nil {
+			var e *binlog.Event
+			if e, s.readErr = reader.Next(); s.readErr == nil {
+				select {
+				case s.events <- e:
+				case <-ctx.Done():
+					s.readErr = ctx.Err()
+				}
+			}
+		}
+	})
+	return nil
+}
+
+func (s *stream) streamError() error {
+	switch {
+	case errors.Is(s.readErr, io.EOF):
+		return errors.New("the server ended the binlog stream")
+	case errors.Is(s.readErr, binlog.ErrUnreadable):
+		return fmt.Errorf("%w; %s", s.readErr, startOver)
+	}
+	return s.readErr
+}
+
+// unreadable stops the source at the current event.
+func (s *stream) unreadable(t myconn.Table, cause error) error {
+	where := fmt.Sprintf("%s:%d", s.place.Name, s.place.Offset)
+	if t != (myconn.Table{}) {
+		where += ", for " + t.String()
+	}
+	return sources.Permanent(fmt.Errorf("%w at %s: %w; %s", binlog.ErrUnreadable, where, cause, startOver))
+}
+
+// event handles an event from between transactions, or all of the transaction
+// that it begins.
+func (r *run) event(ctx context.Context, e *binlog.Event) error {
+	switch e.Kind {
+	case binlog.Begin:
+		return r.transaction(ctx, e)
+	case binlog.Idle:
+		r.arrive(e.End)
+		return nil
+	case binlog.Incident:
+		return incident(e)
+	default:
+		r.place = event.Place{Name: e.End.File, Offset: e.Start}
+		return r.unreadable(myconn.Table{}, errors.New("it belongs to no transaction"))
+	}
+}
+
+func incident(e *binlog.Event) error {
+	return lossError(fmt.Sprintf("the server notes at %s that it failed to log some changes", e.End))
+}
+
+// arrive moves the stream to a place between transactions.
+func (r *run) arrive(p binlog.Place) {
+	if r.at = p; r.position.Place.Before(p) {
+		r.position.Place, r.moved = p, true
+	}
+}
+
+func (r *run) transaction(ctx context.Context, begin *binlog.Event) error {
+	start := binlog.Place{File: begin.End.File, Offset: begin.Start}
+	r.tx = &event.Tx{ID: begin.Header.GTID(), Time: begin.Header.Time.UTC(), Server: begin.Server}
+	if begin.Header.Length > 0 {
+		r.tx.Commit = start.Offset + begin.Header.Length
+	}
+	clear(r.byID)
+	defer func() { r.tx, r.place = nil, event.Place{} }()
+
+	// An XA transaction's rows are logged before it is known whether they count.
+	whole, xa := recorded{start: start}, begin.Header.Prepared
+	for e := range r.events {
+		var err error
+		switch e.Kind {
+		case binlog.StartXA:
+			xa = true
+		case binlog.TableMap, binlog.Rows:
+			if xa {
+				r.keep(&whole, e)
+			} else {
+				err = r.apply(ctx, e)
+			}
+		case binlog.Statement:
+			err = r.statement(ctx, e)
+		case binlog.Commit:
+			if whole.undone = e.Undone; xa || len(e.Undone) > 0 {
+				r.discard()
+				err = r.replay(ctx, &whole)
+			}
+		case binlog.Prepare:
+			whole.undone = e.Undone
+			r.prepared[e.XID] = new(whole)
+		case binlog.CommitXA, binlog.RollbackXA:
+			err = r.verdict(ctx, e, start)
+		case binlog.Rollback:
+			r.discard()
+		case binlog.Torn:
+			r.discard()
+			r.arrive(e.End)
+			return r.commit(ctx)
+		case binlog.Incident:
+			err = incident(e)
+		case binlog.Begin:
+			err = fmt.Errorf("the transaction at %s has no end", start)
+		}
+		if err != nil {
+			return err
+		}
+		if e.Last {
+			return r.end(ctx, begin, e)
+		}
+	}
+	return r.streamError()
+}
+
+func (r *run) end(ctx context.Context, begin, last *binlog.Event) error {
+	begin.Header.AddTo(r.gtids)
+	r.arrive(last.End)
+	r.position.Witness, r.moved = begin.Witness(), true
+	for _, row := range r.signalRows {
+		if err := r.signal(ctx, row); err != nil {
+			return err
+		}
+	}
+	r.signalRows = nil
+	return r.commit(ctx)
+}
+
+// discard takes back the open transaction's rows.
+func (r *run) discard() {
+	r.out.discard()
+	r.signalRows = nil
+	if r.active != nil && len(r.active.held) > 0 {
+		r.active.spoil()
+	}
+}
+
+// apply handles a TableMap or Rows.
+func (r *run) apply(ctx context.Context, e *binlog.Event) (err error) {
+	r.place = event.Place{Name: e.End.File, Offset: e.Start}
+	if e.Kind == binlog.TableMap {
+		r.byID[e.Table], err = r.tableMap(e.Body)
+		return err
+	}
+	m := r.byID[e.Table]
+	switch {
+	case m == nil:
+		return r.unreadable(myconn.Table{}, errors.New("no table map comes before its rows"))
+	case m.layout == nil, m.signals && e.Op != event.Insert:
+		return nil
+	case e.Op == 0:
+		return r.unreadable(m.layout.Table, errors.New("it was logged with binlog_row_value_options=PARTIAL_JSON"))
+	case e.Partial:
+		return r.unreadable(m.layout.Table, errors.New("it was logged without binlog_row_image=FULL"))
+	case m.signals:
+		return r.eachImage(m, e, func(_, after *myrow.Row) {
+			r.signalRows = append(r.signalRows, bytes.Clone(new(myrow.Batch).Add(e.Op, nil, after).After))
+		})
+	}
+	t := m.layout.Table
+	r.know(t).schema = m.layout.Schema
+	if r.withheld[t] != nil || r.active != nil && r.active.Table == t {
+		err = r.sift(m, e)
+	} else {
+		err = r.eachImage(m, e, func(before, after *myrow.Row) { r.add(e.Op, before, after) })
+	}
+	if err != nil {
+		return err
+	}
+	return r.out.spill(ctx)
+}
+
+// add adds a change of the open transaction.
+func (r *run) add(op event.Op, before, after *myrow.Row) {
+	c := r.out.batch.Add(op, before, after)
+	c.Tx, c.Place = r.tx, r.place
+}
+
+// eachImage decodes each row of e, with r.place set to it. Either image may be nil.
+func (r *run) eachImage(m *mapped, e *binlog.Event, visit func(before, after *myrow.Row)) (err error) {
+	r.place.Row = 0
+	for rest := e.Body; len(rest) > 0; r.place.Row++ {
+		var before, after *myrow.Row
+		if e.Op != event.Insert {
+			before = m.before
+			rest, err = before.SetImage(rest)
+		}
+		if e.Op != event.Delete && err == nil {
+			after = m.after
+			rest, err = after.SetImage(rest)
+		}
+		if err != nil {
+			return r.unreadable(m.layout.Table, err)
+		}
+		visit(before, after)
+	}
+	return nil
+}
+
+func (r *run) tableMap(body []byte) (*mapped, error) {
+	if m := r.layouts[string(body)]; m != nil {
+		return m, nil
+	}
+	t := myrow.MappedTable(body)
+	m := &mapped{signals: r.signals(t)}
+	if m.signals || r.selects(t) {
+		var err error
+		if m.layout, err = r.catalog.Map(body); retry.IsPermanent(err) {
+			return nil, r.unreadable(t, err)
+		} else if err != nil {
+			return nil, err
+		}
+		m.before, m.after = m.layout.NewRow(), m.layout.NewRow()
+	}
+	if len(r.layouts) == maxLayouts {
+		clear(r.layouts)
+	}
+	r.layouts[string(body)] = m
+	return m, nil
+}

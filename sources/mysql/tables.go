@@ -1,0 +1,229 @@
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/mystmt"
+)
+
+// A table is one that consumers may have rows of.
+type table struct {
+	myconn.Table
+	// Stale says that changes of it were left out, while it was not selected.
+	Stale bool `json:"stale,omitempty"`
+
+	schema *event.Schema // the last one seen, if any
+}
+
+// know returns t's record, and makes one if need be.
+func (r *run) know(t myconn.Table) *table {
+	if r.tables[t] == nil {
+		r.tables[t] = &table{Table: t}
+		r.setStale(t, false)
+	}
+	return r.tables[t]
+}
+
+func (r *run) setStale(t myconn.Table, stale bool) {
+	r.tables[t].Stale = stale
+	r.out.put(tablePrefix+t.SQL(), r.tables[t])
+}
+
+func (r *run) knownTables() []myconn.Table {
+	return slices.SortedFunc(maps.Keys(r.tables), compareTables)
+}
+
+// reconcile brings the known tables in line with those that are now selected.
+// With reload, all that was delivered is void.
+func (r *run) reconcile(ctx context.Context, listed []listing, reload, opening bool) error {
+	for _, t := range r.knownTables() {
+		switch {
+		case !r.selects(t):
+			r.cancelJobs(t)
+			if !r.tables[t].Stale {
+				r.setStale(t, true)
+			}
+		case reload:
+			r.forget(t)
+		}
+	}
+	var due []*job
+	for _, t := range listed {
+		isNew := r.tables[t.Table] == nil || r.tables[t.Table].Stale
+		if !isNew && (!opening || r.withheld[t.Table] != nil) {
+			continue
+		}
+		answer, err := r.ask(ctx, t.Table, isNew)
+		if err != nil {
+			return err
+		}
+		if answer.Copy || reload {
+			due = append(due, &job{Table: t.Table, Estimate: t.rows, Custom: answer.Where})
+		} else {
+			r.know(t.Table)
+		}
+	}
+	r.recopy(due...)
+	return nil
+}
+
+// ask says whether a table is to be copied.
+func (r *run) ask(ctx context.Context, t myconn.Table, isNew bool) (SnapshotAnswer, error) {
+	if r.CustomSnapshot == nil {
+		return SnapshotAnswer{Copy: isNew && r.Snapshot != sources.SnapshotNever}, nil
+	}
+	answer, err := r.CustomSnapshot(ctx, SnapshotQuestion{Table: t.String(), New: isNew})
+	if err != nil {
+		err = fmt.Errorf("CustomSnapshot for table %s: %w", t, err)
+	}
+	return answer, err
+}
+
+// truncate tells consumers that t's rows are gone, if they may have any.
+func (r *run) truncate(t myconn.Table) {
+	known := r.tables[t]
+	if j := r.withheld[t]; known == nil || j != nil && j.After == nil {
+		return
+	}
+	if known.schema == nil {
+		// A target can find its table by the name alone, so this may fail.
+		if layout, err := r.catalog.Describe(t); err == nil {
+			known.schema = layout.Schema
+		}
+	}
+	r.out.truncate(event.Change{Op: event.Truncate, Table: t.String(), Schema: known.schema, Tx: r.tx, Place: r.place})
+}
+
+// forget empties t for consumers, and drops all record of it.
+func (r *run) forget(t myconn.Table) {
+	r.truncate(t)
+	r.cancelJobs(t)
+	if r.tables[t] != nil {
+		delete(r.tables, t)
+		r.out.remove(tablePrefix + t.SQL())
+	}
+}
+
+// recopy replaces the jobs' tables by fresh copies, as one snapshot.
+func (r *run) recopy(jobs ...*job) {
+	for _, j := range jobs {
+		r.forget(j.Table)
+		r.know(j.Table)
+		j.Withheld = true
+	}
+	r.schedule(jobs)
+}
+
+// statement follows a user's statement: DDL, as a rule.
+func (r *run) statement(ctx context.Context, e *binlog.Event) error {
+	text, err := r.catalog.UTF8(e.Query.Text, e.Query.Collation)
+	if err != nil {
+		return err
+	}
+	r.place = event.Place{Name: e.End.File, Offset: e.Start}
+	clear(r.layouts)
+	for _, effect := range mystmt.Effects(text, e.Query.Database, e.Query.SQLMode) {
+		if err := r.effect(ctx, effect.Kind, r.fold(effect.Table)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fold spells a statement's name for a table as the server does.
+func (r *run) fold(t myconn.Table) myconn.Table {
+	switch r.variables["lower_case_table_names"] {
+	case "1": // stored in lower case
+		return myconn.Table{Database: strings.ToLower(t.Database), Name: strings.ToLower(t.Name)}
+	case "2": // stored as first written
+		for known := range r.tables {
+			if strings.EqualFold(known.Database, t.Database) {
+				if t.Database = known.Database; strings.EqualFold(known.Name, t.Name) {
+					return known
+				}
+			}
+		}
+	}
+	return t
+}
+
+var errStatement = errors.New("it is a statement that changed rows, logged without binlog_format=ROW")
+
+func (r *run) effect(ctx context.Context, kind mystmt.Kind, t myconn.Table) error {
+	switch {
+	case kind == mystmt.WrittenAnywhere:
+		return r.unreadable(myconn.Table{}, errStatement)
+	case kind == mystmt.DroppedDatabase:
+		for _, known := range r.knownTables() {
+			if known.Database == t.Database && r.selects(known) {
+				r.forget(known)
+			}
+		}
+		return nil
+	case !r.selects(t), kind == mystmt.MaybeWritten && r.tables[t] == nil:
+		return nil
+	}
+	if r.active != nil && r.active.Table == t {
+		r.deactivate() // the splits in flight may be from either side of this
+	}
+	switch kind {
+	case mystmt.Created: // the stream has all its rows, so it needs no copy
+		r.forget(t)
+		r.know(t)
+	case mystmt.Ensured:
+		r.know(t)
+	case mystmt.Altered:
+		if known := r.tables[t]; known != nil {
+			known.schema = nil
+		}
+	case mystmt.Emptied:
+		r.know(t)
+		r.truncate(t)
+	case mystmt.Dropped:
+		r.forget(t)
+	case mystmt.Arrived:
+		return r.arrived(ctx, t)
+	case mystmt.Rewritten:
+		return r.rewritten(ctx, t)
+	case mystmt.Written, mystmt.MaybeWritten:
+		return r.unreadable(t, errStatement)
+	}
+	return nil
+}
+
+// arrived takes on a table that came with its rows, as by a rename.
+func (r *run) arrived(ctx context.Context, t myconn.Table) error {
+	answer, err := r.ask(ctx, t, true)
+	if err != nil {
+		return err
+	}
+	if !answer.Copy {
+		r.know(t)
+		return r.warn(ctx, "%s appeared with its rows, which the snapshot mode does not copy; ask for a snapshot of it", t)
+	}
+	r.recopy(&job{Table: t, Custom: answer.Where})
+	return nil
+}
+
+// rewritten is a loss of history for one table.
+func (r *run) rewritten(ctx context.Context, t myconn.Table) error {
+	if j := r.withheld[t]; j != nil && j.After == nil {
+		return nil // none of its rows has been delivered
+	}
+	cause := fmt.Sprintf("the ALTER TABLE at %s:%d changed rows of %s that the binlog does not show", r.place.Name, r.place.Offset, t)
+	if err := r.OnLostHistory.Lost(ctx, r.log, cause); err != nil {
+		return err
+	}
+	answer, err := r.ask(ctx, t, false)
+	r.recopy(&job{Table: t, Custom: answer.Where})
+	return err
+}

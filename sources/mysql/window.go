@@ -1,0 +1,192 @@
+package mysql
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources/mysql/internal/binlog"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
+)
+
+// maxHeld bounds a window. Past it, the splits in flight are read again, which
+// costs less than following a bulk change.
+const maxHeld = 64 << 20
+
+// A window holds what happened past the frontier while splits were in flight.
+// A reader may have seen such a row before or after any of those changes, so
+// the window's word counts and the reader's does not.
+type window struct {
+	held  map[string]*held // by myrow.Identity
+	clock int64            // counts changes
+	size  int
+}
+
+// held is the latest news of one row.
+type held struct {
+	clock int64
+	// row is the row, for its split to deliver. It is nil if the row is gone or
+	// has been delivered, which leaves only the reader's copy to suppress.
+	row  *event.Change
+	key  myrow.Key
+	size int
+}
+
+// note records a change of an image's row. With a key, the row is to be held.
+func (w *window) note(image *myrow.Row, key myrow.Key) {
+	const overhead = 100
+	var batch myrow.Batch
+	row := batch.Add(event.Read, nil, image)
+	id := string(myrow.Identity(row))
+	w.clock++
+	h := &held{clock: w.clock, size: overhead + len(id)}
+	if key != nil {
+		h.row, h.key, h.size = row, key, h.size+batch.Size()
+	}
+	if old := w.held[id]; old != nil {
+		w.size -= old.size
+	} else if w.held == nil {
+		w.held = map[string]*held{}
+	}
+	w.held[id], w.size = h, w.size+h.size
+}
+
+// trim forgets the changes that every split in flight is sure to have seen.
+func (c *copier) trim() {
+	maps.DeleteFunc(c.held, func(_ string, h *held) bool {
+		if len(c.splits) > 0 && h.clock > c.splits[0].since {
+			return false
+		}
+		c.size -= h.size
+		return true
+	})
+}
+
+// fold returns a split's rows as they are at the stream's position.
+func (c *copier) fold(conn *myconn.Conn, s *split) ([]event.Change, error) {
+	if len(c.held) == 0 {
+		return s.rows.Changes, nil
+	}
+	var waiting []*held
+	for _, h := range c.held {
+		if h.row != nil {
+			waiting = append(waiting, h)
+		}
+	}
+	slices.SortFunc(waiting, func(a, b *held) int { return int(a.clock - b.clock) })
+	within := slices.Repeat([]bool{true}, len(waiting))
+	if s.upTo != nil {
+		keys := make([]myrow.Key, len(waiting))
+		for i, h := range waiting {
+			keys[i] = h.key
+		}
+		var err error
+		if within, err = c.order.AtMost(conn, keys, s.upTo); err != nil {
+			return nil, err
+		}
+	}
+	// A copy, so that the split still says how wide its rows were.
+	rows := slices.DeleteFunc(slices.Clone(s.rows.Changes), func(row event.Change) bool {
+		return c.held[string(myrow.Identity(&row))] != nil
+	})
+	for i, h := range waiting {
+		if within[i] {
+			rows, h.row = append(rows, *h.row), nil
+		}
+	}
+	return rows, nil
+}
+
+// sift handles the rows of a table that is being copied, or waits to be.
+func (r *run) sift(m *mapped, e *binlog.Event) error {
+	t := m.layout.Table
+	// c stays nil if no split is in flight: a later one will see this change.
+	var c *copier
+	if r.active != nil && r.active.Table == t {
+		if r.active.touched = true; len(r.active.splits) > 0 {
+			c = r.active
+		}
+	}
+	if c != nil && c.size > maxHeld {
+		c.spoil()
+		c = nil
+	}
+	j := r.withheld[t]
+	if j == nil {
+		return r.overlay(m, e, c)
+	}
+	if j.After == nil && c == nil {
+		return nil
+	}
+	order, err := m.layout.Order(r.splitKey(t))
+	if err == nil && (j.After == nil || order.Signature() == j.Order) {
+		return r.divide(m, e, c, order, j.After)
+	}
+	// The row's key is not the one that the copy goes by.
+	r.rewind(j)
+	if c != nil {
+		c.spoil()
+	}
+	return nil
+}
+
+// overlay delivers every change, and has c, if any, leave those rows out.
+func (r *run) overlay(m *mapped, e *binlog.Event, c *copier) error {
+	return r.eachImage(m, e, func(before, after *myrow.Row) {
+		r.add(e.Op, before, after)
+		for _, image := range []*myrow.Row{before, after} {
+			if c != nil && image != nil {
+				c.note(image, nil)
+			}
+		}
+	})
+}
+
+// divide delivers what happened up to the frontier, and gives the rest to c,
+// if any.
+func (r *run) divide(m *mapped, e *binlog.Event, c *copier, order *myrow.Order, frontier myrow.Key) error {
+	// Keys are compared all at once, since it may take a query.
+	var keys []myrow.Key
+	err := r.eachImage(m, e, func(before, after *myrow.Row) {
+		for _, image := range []*myrow.Row{before, after} {
+			if image != nil {
+				keys = append(keys, order.Key(image))
+			}
+		}
+	})
+	copied := make([]bool, len(keys))
+	if err == nil && frontier != nil {
+		copied, err = order.AtMost(r.conn, keys, frontier)
+	}
+	if err != nil {
+		return err
+	}
+	i := -1
+	// visible returns the image if consumers are to see it.
+	visible := func(image *myrow.Row, stays bool) *myrow.Row {
+		if image == nil {
+			return nil
+		}
+		i++
+		switch {
+		case copied[i]:
+			return image
+		case c != nil && stays:
+			c.note(image, keys[i])
+		case c != nil:
+			c.note(image, nil)
+		}
+		return nil
+	}
+	return r.eachImage(m, e, func(before, after *myrow.Row) {
+		switch before, after := visible(before, false), visible(after, true); {
+		case before != nil && after != nil:
+			r.add(event.Update, before, after)
+		case before != nil:
+			r.add(event.Delete, before, nil)
+		case after != nil:
+			r.add(event.Insert, nil, after)
+		}
+	})
+}
