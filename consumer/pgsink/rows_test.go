@@ -170,3 +170,11 @@ func TestNetEffectEqualsModel(t *testing.T) {
 		r.sink.Close()
 	}
 }
+
+func TestTruncateOfLargeTable(t *testing.T) {
+	r, tbl := newRig(t, ""), pgTable("t", "*id integer")
+	r.Exec(fmt.Sprintf(`CREATE UNLOGGED TABLE t (id int PRIMARY KEY, pad text DEFAULT repeat('x', 1000)) WITH (fillfactor = 10);
+		INSERT INTO t SELECT generate_series(1, %d); CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (0)`, truncateBytes/8192))
+	r.apply(tbl.insert(`{"id":-1}`), tbl.truncate(), tbl.insert(`{"id":1}`))
+	r.Expect("SELECT id, pg_relation_size('t') FROM t ORDER BY id", "0|8192", "1|8192")
+}

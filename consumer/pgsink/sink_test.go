@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -182,6 +183,12 @@ func TestCheck(t *testing.T) {
 	admin.Expect("SELECT to_regnamespace('walrill')", "∅")
 	r.apply(ledger.insert(`{"n":1}`))
 	r.sink.Close()
+
+	// Row security rules COPY out.
+	admin.Exec("ALTER TABLE ledger ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY open ON ledger USING (true)")
+	r.apply(slices.Repeat([]event.Change{ledger.insert(`{"n":1}`)}, copyRows)...)
+	r.sink.Close()
+	admin.Expect("SELECT count(*) FROM ledger", fmt.Sprint(1+copyRows))
 }
 
 func TestBadConfig(t *testing.T) {

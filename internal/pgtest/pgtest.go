@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -31,7 +32,17 @@ func New(t testing.TB, options ...string) *DB {
 	name := "test_" + strings.ToLower(rand.Text())
 	u.Path = "/" + name
 	admin.Exec("CREATE DATABASE " + name + " " + strings.Join(options, " "))
-	t.Cleanup(func() { admin.Exec("DROP DATABASE " + name + " WITH (FORCE)") })
+	t.Cleanup(func() {
+		// A slot keeps its database for a moment after its reader has gone.
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+			if _, err := admin.Try("DROP DATABASE " + name + " WITH (FORCE)"); err == nil {
+				return
+			} else if time.Now().After(deadline) {
+				t.Errorf("dropping %s: %v", name, err)
+				return
+			}
+		}
+	})
 	return &DB{URL: u.String(), Name: name, t: t}
 }
 
