@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -50,13 +51,22 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	first := int(t.current.Load())
 	for i := range t.Nodes {
 		node := (first + i) % len(t.Nodes)
-		var connected atomic.Bool
-		trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+		var connected, greeted atomic.Bool
+		trace := &httptrace.ClientTrace{
+			TLSHandshakeStart: func() { greeted.Store(true) },
+			GotConn:           func(httptrace.GotConnInfo) { connected.Store(true) },
+		}
 		resp, err := t.authorized(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)), body, node)
 		if err == nil {
 			return resp, nil
 		}
-		failures = append(failures, fmt.Errorf("%s: %w", t.Nodes[node], err))
+		if greeted.Load() && !connected.Load() && os.IsTimeout(err) {
+			err = fmt.Errorf("%w (if that port does not speak TLS, use couchdb://)", err)
+		}
+		if len(t.Nodes) > 1 {
+			err = fmt.Errorf("node %s: %w", t.Nodes[node], err)
+		}
+		failures = append(failures, err)
 		// A request that may have arrived is for the caller to repeat.
 		if connected.Load() || req.Context().Err() != nil {
 			break
@@ -128,7 +138,7 @@ func (t *transport) send(req *http.Request, body []byte, node int) (*http.Respon
 			t.mu.Unlock()
 		}
 	}
-	resp.Body = download{resp.Body, w}
+	resp.Body = &download{body: resp.Body, watch: w}
 	return resp, nil
 }
 
@@ -200,21 +210,27 @@ func (u upload) Read(p []byte) (int, error) {
 
 // A download is an answer's body.
 type download struct {
-	body  io.ReadCloser
-	watch *watch
+	body   io.ReadCloser
+	watch  *watch
+	closed atomic.Bool
 }
 
-func (d download) Read(p []byte) (int, error) {
+func (d *download) Read(p []byte) (int, error) {
+	if d.closed.Load() {
+		// kivik drains a body that it has closed, which is no fault of the node's.
+		return 0, http.ErrBodyReadAfterClose
+	}
 	d.watch.stall.Reset(d.watch.patience)
 	n, err := d.body.Read(p)
 	d.watch.stall.Stop()
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err != nil && !errors.Is(err, io.EOF) && !d.closed.Load() {
 		err = d.watch.failed(err)
 	}
 	return n, err
 }
 
-func (d download) Close() error {
+func (d *download) Close() error {
+	d.closed.Store(true)
 	defer d.watch.release()
 	return d.body.Close()
 }

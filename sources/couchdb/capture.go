@@ -66,6 +66,14 @@ func (c *capture) prepare(ctx context.Context, names []string) error {
 		return err
 	}
 	c.resumed.Store(true)
+	state := c.log.State()
+	for _, db := range known(state) {
+		if _, listed := slices.BinarySearch(names, db); !listed && c.config.finds(db) {
+			if err := c.reportDeleted(ctx, state, db); err != nil {
+				return err
+			}
+		}
+	}
 	for {
 		select {
 		case r := <-c.log.Requests():
@@ -209,11 +217,12 @@ func (w *crew) rediscover(ctx, running context.Context) error {
 	return w.start(ctx, running, names, mark)
 }
 
-// retire deals with a feed that has ended. The checkpoint of a deleted
-// database stays, so that a new one of that name is seen to be new.
+// retire deals with a feed that has ended.
 func (w *crew) retire(ctx context.Context, end ending) error {
 	if w.vanished(end.db, end.err) {
-		end.err = w.warn(ctx, fmt.Sprintf("database %q was deleted; targets keep its documents", end.db))
+		// The last listing may have shown a new database under this name.
+		w.board.listed(never)
+		end.err = w.reportDeleted(ctx, w.log.State(), end.db)
 	}
 	if end.err != nil {
 		return inDatabase(end.db, end.err)
@@ -221,6 +230,21 @@ func (w *crew) retire(ctx context.Context, end ending) error {
 	delete(w.feeds, end.db)
 	w.board.remove(end.db)
 	return nil
+}
+
+// reportDeleted warns, once, that db is gone. Its checkpoint stays, so that a
+// new database of that name is seen to be new.
+func (c *capture) reportDeleted(ctx context.Context, state sources.State, db string) error {
+	var saved checkpoint
+	if _, err := load(state, checkpointKey+db, &saved); err != nil || saved.Deleted {
+		return err
+	}
+	if err := c.warn(ctx, fmt.Sprintf("database %q was deleted; targets keep its documents", db)); err != nil {
+		return err
+	}
+	saved.Deleted = true
+	_, err := c.log.Commit(ctx, sources.Batch{Put: sources.State{checkpointKey + db: encode(saved)}})
+	return err
 }
 
 // warn tells both the operator and the consumers.

@@ -28,6 +28,7 @@ type checkpoint struct {
 	Created   string    `json:"created,omitempty"`
 	Purges    uint64    `json:"purges,omitempty"`
 	Witnesses witnesses `json:"witnesses,omitempty"`
+	Deleted   bool      `json:"deleted,omitempty"` // and that has been reported
 }
 
 // A snapshot is one reading of a database's documents.

@@ -216,6 +216,11 @@ func (c *Config) discovers() bool {
 	return len(c.Tables) == 0 || slices.ContainsFunc(c.Tables, isPattern)
 }
 
+// finds reports whether db is captured if the server lists it.
+func (c *Config) finds(db string) bool {
+	return c.discovers() && !strings.HasPrefix(db, "_") && c.Tables.Match(db)
+}
+
 // selector returns what db's documents must match, or "".
 func (c *Config) selector(db string) string {
 	return cmp.Or(selectorIn(c.Where, db), allOf(c.Selector))

@@ -49,7 +49,7 @@ func newFeed(ctx context.Context, c *capture, b *board, db string, state sources
 	if _, err := load(state, checkpointKey+db, &f.at); err != nil {
 		return nil, err
 	}
-	f.schema = c.config.schema(db, fields)
+	f.schema, f.at.Deleted = c.config.schema(db, fields), false
 	b.add(db, &f.at)
 	return f, nil
 }

@@ -38,7 +38,7 @@ func (c *capture) take(ctx context.Context, r sources.Request, names []string) e
 	// The databases found since names was listed count too.
 	for _, db := range known(state) {
 		_, listed := slices.BinarySearch(names, db)
-		if !r.Tables.Match(db) || !listed && !(c.config.discovers() && c.config.Tables.Match(db)) {
+		if !r.Tables.Match(db) || !listed && !c.config.finds(db) {
 			continue
 		}
 		var saved checkpoint

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/walrill/walrill/internal/couch"
@@ -68,7 +67,7 @@ func (s *Source) discover(ctx context.Context, client *couch.Client) ([]string, 
 			return nil, fmt.Errorf("listing the databases: %w", err)
 		}
 		for _, name := range all {
-			if !strings.HasPrefix(name, "_") && s.config.Tables.Match(name) {
+			if s.config.finds(name) {
 				names = append(names, name)
 			}
 		}
