@@ -7,6 +7,9 @@
 // [Noticer] for entries that are no row change. The engine never calls two
 // methods of one consumer at the same time.
 //
+// A [Format] turns events into lines for a [Writer], a file or a webhook; [JSON]
+// is the default.
+//
 // A wrapper implements all four and forwards through [Flush], [Resume] and
 // [Notify], which do the right thing when the inner consumer lacks the method.
 package consumer

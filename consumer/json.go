@@ -63,9 +63,10 @@ func appendVerbatim(dst []byte, values []event.Verbatim) []byte {
 	dst = append(dst, `,"verbatim":[`...)
 	for _, v := range values {
 		image := "after"
-		if v.Image == event.ImageBefore {
+		switch v.Image {
+		case event.ImageBefore:
 			image = "before"
-		} else if v.Image == event.ImageKey {
+		case event.ImageKey:
 			image = "key"
 		}
 		dst = append(append(dst, `{"image":"`...), image...)

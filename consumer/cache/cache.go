@@ -137,7 +137,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 		return e.value, nil
 	}
 	c.misses.Add(1)
-	if now != now { //nolint:staticcheck // a NaN, which no map can find again
+	if now != now { // a NaN, which no map can find again
 		return c.config.Load(ctx, key)
 	}
 	for {

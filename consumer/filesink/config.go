@@ -32,7 +32,7 @@ func (c Config) path() (string, error) {
 	if path == "" && c.URL != "" {
 		rest, ok := strings.CutPrefix(c.URL, "file:")
 		if !ok {
-			return "", fmt.Errorf("file: %w: it must start with file:", params.ErrInvalid) //nolint:revive,staticcheck // the colon is the scheme's
+			return "", fmt.Errorf("file: %w: it must start with %q", params.ErrInvalid, "file:")
 		}
 		var query string
 		path, query, _ = strings.Cut(strings.TrimPrefix(rest, "//"), "?")

@@ -118,7 +118,7 @@ func (j *journal) claim() error {
 	if damaged == 2 {
 		return consumer.Fatal(errors.New("its journal is damaged; remove that and set the consumer's position to the file's last line"))
 	}
-	rand.Read(j.owner[:]) //nolint:errcheck // never fails
+	rand.Read(j.owner[:])
 	page := make([]byte, linesAt-ownerAt)
 	copy(page, j.owner[:])
 	page[len(page)-1] = '\n'
