@@ -23,6 +23,7 @@ type description struct {
 	guarded     bool       // by row security
 
 	owner *origin // nil if nobody has claimed it
+	log   string  // the one that the owner's events came from
 	// fed maps each field that the owner has sent to the type that it last
 	// asked for, or to "" if it has since dropped the field. Columns that are
 	// not here are the user's.
@@ -49,8 +50,8 @@ func (s *settings) describe(ctx context.Context, conn *pgx.Conn, r relation) (*d
 	defer cancel()
 	d := &description{relation: r}
 	var owner origin
-	err := conn.QueryRow(ctx, "SELECT source, source_table, columns FROM "+s.owners()+" WHERE schema = $1 AND name = $2",
-		r.schema, r.name).Scan(&owner.source, &owner.table, &d.fed)
+	err := conn.QueryRow(ctx, "SELECT log, source, source_table, columns FROM "+s.owners()+" WHERE schema = $1 AND name = $2",
+		r.schema, r.name).Scan(&d.log, &owner.source, &owner.table, &d.fed)
 	if err == nil {
 		d.owner = &owner
 	} else if !errors.Is(err, pgx.ErrNoRows) {
@@ -140,7 +141,7 @@ func createSchema(ctx context.Context, conn *pgx.Conn, name string) error {
 
 // claim makes r the table of o, and creates it if need be. That is committed at
 // once, so that no other sink waits for our flush to use the same schema.
-func (s *session) claim(ctx context.Context, r relation, o origin, sh *shape) (err error) {
+func (s *session) claim(ctx context.Context, r relation, log string, o origin, sh *shape) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
 	defer cancel()
 	conn := s.conn
@@ -170,11 +171,36 @@ func (s *session) claim(ctx context.Context, r relation, o origin, sh *shape) (e
 				fed[f.name] = f.sql
 			}
 		}
-		_, err = conn.Exec(ctx, "INSERT INTO "+s.owners()+` VALUES ($1, $2, $3, $4, $5) ON CONFLICT (schema, name)
-			DO UPDATE SET source = excluded.source, source_table = excluded.source_table, columns = excluded.columns`,
-			r.schema, r.name, o.source, o.table, fed)
+		_, err = conn.Exec(ctx, "INSERT INTO "+s.owners()+` VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (schema, name)
+			DO UPDATE SET log = excluded.log, source = excluded.source, source_table = excluded.source_table, columns = excluded.columns`,
+			r.schema, r.name, log, o.source, o.table, fed)
 		return err
 	})
+}
+
+// checkOwner stops a second source from writing to a table. One of the same
+// name in another log is a second too, as long as that log has a cursor here.
+// Hosts may share a table: each instance of a service has a log of its own.
+func (s *session) checkOwner(ctx context.Context, d *description, log string, o origin) error {
+	remedy := fmt.Sprintf("send this one elsewhere with the parameter schema or rename.%s:%s=SCHEMA.NAME", o.source, o.table)
+	if *d.owner != o {
+		return halt("%s already holds %s; %s, or free the name by deleting its row from %s", d.sql(), d.owner, remedy, s.owners())
+	}
+	if d.log == log || o.source == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
+	defer cancel()
+	var rival string
+	err := s.conn.QueryRow(ctx, "SELECT name FROM "+s.cursors()+" WHERE name <> $1 AND starts_with(cursor, $2 || '.') LIMIT 1", s.Name, d.log).Scan(&rival)
+	if err == nil {
+		return halt("%s already holds %s from another data directory; %s, or if that directory is gone delete consumer %q from %s",
+			d.sql(), d.owner, remedy, rival, s.cursors())
+	}
+	if errors.Is(err, pgx.ErrNoRows) {
+		_, err = s.conn.Exec(ctx, "UPDATE "+s.owners()+" SET log = $3 WHERE schema = $1 AND name = $2", d.schema, d.name, log)
+	}
+	return err
 }
 
 // createTable leaves out NOT NULL, since a source may drop that without a word.

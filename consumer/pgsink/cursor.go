@@ -85,6 +85,7 @@ func (s *session) createState(ctx context.Context) error {
 			CREATE TABLE IF NOT EXISTS `+s.owners()+` (
 				schema       text,
 				name         text,
+				log          text NOT NULL,
 				source       text NOT NULL,
 				source_table text NOT NULL,
 				columns      jsonb NOT NULL,

@@ -22,13 +22,15 @@ type rig struct {
 	sink     *Sink
 	log      bytes.Buffer
 	source   string
+	history  event.History
+	refusal  error // the last that refuses met
 	position event.Position
 }
 
 func newRig(t *testing.T, params string) *rig { return rigOn(t, pgtest.New(t), "test", params) }
 
 func rigOn(t *testing.T, db *pgtest.DB, name, params string) *rig {
-	r := &rig{DB: db, t: t, source: "src"}
+	r := &rig{DB: db, t: t, source: "src", history: history}
 	r.sink = New(Config{URL: db.URL + "&" + params, Name: name, Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
 	t.Cleanup(func() { r.sink.Close() })
 	return r
@@ -40,7 +42,7 @@ func (r *rig) events(changes ...event.Change) []event.Event {
 	events := make([]event.Event, len(changes))
 	for i, c := range changes {
 		r.position++
-		events[i] = event.Event{Change: c, Position: r.position, Source: r.source, History: history, TxEnd: i == len(changes)-1}
+		events[i] = event.Event{Change: c, Position: r.position, Source: r.source, History: r.history, TxEnd: i == len(changes)-1}
 	}
 	return events
 }
@@ -59,8 +61,8 @@ func (r *rig) apply(changes ...event.Change) {
 	}
 }
 
-// refuses returns the permanent error, which must hold want.
-func (r *rig) refuses(want string, changes ...event.Change) error {
+// refuses expects a permanent error that holds want, and no cursor to move.
+func (r *rig) refuses(want string, changes ...event.Change) {
 	r.t.Helper()
 	const cursor = "SELECT cursor FROM walrill.cursors ORDER BY name"
 	r.resume()
@@ -70,7 +72,7 @@ func (r *rig) refuses(want string, changes ...event.Change) error {
 		r.t.Fatalf("got %v, want a permanent error with %q", err, want)
 	}
 	r.Expect(cursor, before)
-	return err
+	r.refusal = err
 }
 
 func (r *rig) resume() event.Cursor {

@@ -37,8 +37,8 @@ func TestStopsAtWhatItCannotFollow(t *testing.T) {
 		r := rigOn(t, db, name, "")
 		r.apply(pgTable(name, "*id integer", "v numeric(6,2)").insert(`{"id":1,"v":1.25}`))
 		next := pgTable(name, c.columns...).insert(`{"id":2}`)
-		if err := r.refuses(c.want, next); !consumer.IsFatal(err) || !strings.Contains(err.Error(), c.remedy) {
-			t.Fatalf("%v is not fatal, or lacks the remedy %s", err, c.remedy)
+		if r.refuses(c.want, next); !consumer.IsFatal(r.refusal) || !strings.Contains(r.refusal.Error(), c.remedy) {
+			t.Fatalf("%v is not fatal, or lacks the remedy %s", r.refusal, c.remedy)
 		}
 		r.Exec(c.remedy)
 		r.apply(next)
@@ -59,6 +59,24 @@ func TestTableBelongsToOneSource(t *testing.T) {
 
 	r.refuses("reserved", testTable{name: "walrill.cursors"}.truncate())
 	r.refuses("rename.", pgTable(strings.Repeat("n", 64), "*id integer").truncate())
+}
+
+// Two shards have databases of one name, and so sources of one name.
+func TestSameSourceNameInAnotherLog(t *testing.T) {
+	tbl, shared := pgTable("t", "*id integer"), testTable{name: "shared"}
+	a := newRig(t, "")
+	b := rigOn(t, a.DB, "b", "")
+	b.history = event.NewHistory("other", "run", 0)
+	a.apply(tbl.insert(`{"id":1}`))
+	b.refuses("another data directory", tbl.truncate())
+	a.Exec("DELETE FROM walrill.cursors WHERE name = 'test'")
+	b.apply(tbl.insert(`{"id":2}`))
+	a.refuses("another data directory", tbl.truncate())
+
+	a.source, b.source = "", ""
+	a.apply(shared.insert(`{"n":1}`))
+	b.apply(shared.insert(`{"n":2}`))
+	a.Expect("TABLE shared", "1", "2")
 }
 
 func TestNamesStayText(t *testing.T) {
@@ -169,8 +187,8 @@ func TestUnfitValues(t *testing.T) {
 	changes := []event.Change{tbl.insert(`{"s":"a\u0000"}`), raw, tbl.insert(`{"d":"2024-00-15 00:00:00"}`), tbl.insert(`{"j":["\u0000"]}`)}
 	r := newRig(t, "")
 	for _, c := range changes {
-		if err := r.refuses("on_unfit=replace", c); consumer.IsFatal(err) {
-			t.Errorf("%v could not become a dead letter", err)
+		if r.refuses("on_unfit=replace", c); consumer.IsFatal(r.refusal) {
+			t.Errorf("%v could not become a dead letter", r.refusal)
 		}
 	}
 	r.apply(tbl.insert(`{"j":"\\u0000"}`))

@@ -63,7 +63,7 @@ func (s *session) layoutFor(ctx context.Context, e *event.Event) (*layout, error
 		return nil, err
 	}
 	if t.layout == nil || !sameSchema(t.schema, e.Schema) || t.layout.inferred && !t.layout.fits(&e.Change) {
-		l, err := s.bind(ctx, t, &e.Change)
+		l, err := s.bind(ctx, t, e.History.Log(), &e.Change)
 		if err != nil {
 			return nil, err
 		}
@@ -124,7 +124,7 @@ func (l *layout) fits(c *event.Change) bool {
 }
 
 // bind finds, creates or changes the target table of c.
-func (s *session) bind(ctx context.Context, t *table, c *event.Change) (*layout, error) {
+func (s *session) bind(ctx context.Context, t *table, log string, c *event.Change) (*layout, error) {
 	r, err := s.target(t.origin, c.Schema)
 	if err != nil {
 		return nil, err
@@ -150,7 +150,7 @@ func (s *session) bind(ctx context.Context, t *table, c *event.Change) (*layout,
 		return nil, nil // nothing to remove, and too little to make a table of
 	}
 	if !d.exists || d.owner == nil {
-		if err := s.claim(ctx, r, t.origin, sh); err != nil {
+		if err := s.claim(ctx, r, log, t.origin, sh); err != nil {
 			return nil, err
 		}
 		if d, err = s.describe(ctx, s.conn, r); err != nil {
@@ -160,9 +160,8 @@ func (s *session) bind(ctx context.Context, t *table, c *event.Change) (*layout,
 	if d.owner == nil || !d.exists {
 		return nil, errors.New("the table was dropped while it was being set up")
 	}
-	if *d.owner != t.origin {
-		return nil, halt("%s already holds %s; send this one elsewhere with the parameter rename.%s:%s=SCHEMA.NAME, or free the name by deleting its row from %s",
-			r.sql(), d.owner, t.source, t.table, s.owners())
+	if err := s.checkOwner(ctx, d, log, t.origin); err != nil {
+		return nil, err
 	}
 	if c.Schema == nil && len(sh.key) == 0 {
 		sh.key = d.primaryKey // a host need not repeat in Key what is in the row
