@@ -125,6 +125,13 @@ func TestDamageIsReportedRepairedAndPassedOnlyOnRequest(t *testing.T) {
 	s.contains(s.read("out"), `{"id":49}`, `{"id":100}`)
 }
 
+func TestStatusCountsDeadLetters(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --dir ~/d --once --from counter://h?rows=2 --name x --to broken://refuse --dead-letters")
+	out, _ := s.run(0, "status --dir ~/d")
+	s.contains(out, "consumer x: dead letters held: 2")
+}
+
 func TestWrongUsageTouchesNothing(t *testing.T) {
 	s := newSandbox(t)
 	for line, want := range map[string]string{

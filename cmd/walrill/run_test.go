@@ -188,6 +188,23 @@ func TestADrainThatHangsIsCutShort(t *testing.T) {
 	s.holdsRows(out, 1, 3)
 }
 
+func TestAPipeThatNobodyReadsCannotHoldTheProcess(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --dir ~/d --once --name other --from counter://h?rows=100&pad=10000")
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	defer w.Close()
+	p := s.command("run --dir ~/d --drain-timeout 200ms")
+	p.cmd.Stdout = w
+	p.start().says("holds the log back")
+	p.signal(syscall.SIGTERM).exits(0)
+	out, _ := s.run(0, "run --dir ~/d --once")
+	s.holdsRows(out, 1, 100)
+}
+
 func TestBackupTakesOverAndHandsBack(t *testing.T) {
 	s := newSandbox(t)
 	s.write("w.yaml", "dir: d\nsources: {s: 'counter://h?rows=50'}\nconsumers: {audit: 'file:out'}")

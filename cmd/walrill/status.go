@@ -86,7 +86,7 @@ func (p *pipeline) printStatus(dir *walrill.Dir, asJSON, watch bool) error {
 	if err != nil {
 		return err
 	}
-	report := health.Diagnose(stats, p.stuckAfter, nil)
+	report := health.Diagnose(stats, p.stuckAfter, heldLetters(p.dir, stats))
 	if asJSON {
 		return json.NewEncoder(p.stdout).Encode(report)
 	}
@@ -101,6 +101,17 @@ func (p *pipeline) printStatus(dir *walrill.Dir, asJSON, watch bool) error {
 	}
 	_, err = screen.WriteTo(p.stdout)
 	return err
+}
+
+// heldLetters counts the dead letters of each consumer that has some.
+func heldLetters(dir string, stats walrill.Stats) map[string]int {
+	held := map[string]int{}
+	for _, c := range stats.Consumers {
+		if n, _ := boxOf(dir, c.Name).Len(); n > 0 { // dead-letters list reports a box that cannot be read
+			held[c.Name] = n
+		}
+	}
+	return held
 }
 
 func writeStatus(w *bytes.Buffer, dir string, r health.Report) {

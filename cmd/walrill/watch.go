@@ -9,7 +9,12 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-const watchEvery = 250 * time.Millisecond
+// How often the stats are read: they cost a few file reads, so seldom unless
+// there is a bar to draw or a job to time.
+const (
+	watchEvery     = 250 * time.Millisecond
+	idleWatchEvery = time.Second
+)
 
 // A stalledError ends a job that has run out of patience.
 type stalledError struct {
@@ -28,31 +33,10 @@ func (p *pipeline) watch(stats func() walrill.Stats, all jobs) (stop func()) {
 	go func() {
 		defer close(done)
 		defer p.display().Show(p.logger())
-		ticker := time.NewTicker(watchEvery)
-		defer ticker.Stop()
 		trackers := make([]tracker, len(all))
 		for {
-			s := stats()
-			var tasks []progress.Task
-			for i, j := range all {
-				if !j.running() {
-					continue
-				}
-				seen := trackers[i].observe(s, j, p.once)
-				if seen.state != trackers[i].state && seen.state != "" {
-					trackers[i].state = seen.state
-					p.logger().Info("state", j.role, j.name, "now", seen.state)
-				}
-				if seen.task != nil {
-					tasks = append(tasks, *seen.task)
-				}
-				if trackers[i].stalledFor(seen, time.Now()) > j.patience && j.patience > 0 {
-					j.giveUp(&stalledError{j.patience, seen.trouble})
-				}
-			}
-			p.display().Show(p.logger(), tasks...)
 			select {
-			case <-ticker.C:
+			case <-time.After(p.look(stats(), all, trackers)):
 			case <-stopped:
 				return
 			}
@@ -62,6 +46,34 @@ func (p *pipeline) watch(stats func() walrill.Stats, all jobs) (stop func()) {
 		close(stopped)
 		<-done
 	}
+}
+
+// look acts on one reading of the stats, and returns the time until the next.
+func (p *pipeline) look(stats walrill.Stats, all jobs, trackers []tracker) time.Duration {
+	var tasks []progress.Task
+	pause := idleWatchEvery
+	for i, j := range all {
+		if !j.running() {
+			continue
+		}
+		t := &trackers[i]
+		seen := t.observe(stats, j, p.once)
+		if seen.state != t.state && seen.state != "" {
+			t.state = seen.state
+			p.logger().Info("state", j.role, j.name, "now", seen.state)
+		}
+		if t.stalledFor(seen, time.Now()) > j.patience && j.patience > 0 {
+			j.giveUp(&stalledError{j.patience, seen.trouble})
+		}
+		if seen.task != nil {
+			tasks = append(tasks, *seen.task)
+		}
+		if seen.task != nil || j.patience > 0 {
+			pause = watchEvery
+		}
+	}
+	p.display().Show(p.logger(), tasks...)
+	return pause
 }
 
 // A sighting is one look at a job.

@@ -93,7 +93,7 @@ func TestAnyPasswordSurvivesAURL(t *testing.T) {
 		if err := os.Setenv("SECRET", secret); err != nil {
 			r.Fatal(err)
 		}
-		text, err := ExpandURL("x://app:${SECRET}@${SERVER}/shop?token=${SECRET}&n=1", "")
+		text, err := ExpandURL("x://app:${SECRET}@${SERVER}/shop?token=${SECRET}&n=1#key=${SECRET}", "")
 		if err != nil {
 			r.Fatal(err)
 		}
@@ -103,7 +103,8 @@ func TestAnyPasswordSurvivesAURL(t *testing.T) {
 		}
 		password, _ := u.User.Password()
 		want := url.Values{"token": {secret}, "n": {"1"}}
-		if password != secret || u.Host != "db:5432" || u.Path != "/shop" || u.Query().Encode() != want.Encode() {
+		options, _ := url.ParseQuery(u.EscapedFragment())
+		if password != secret || options.Get("key") != secret || u.Host != "db:5432" || u.Path != "/shop" || u.Query().Encode() != want.Encode() {
 			r.Fatalf("expanded to %s", text)
 		}
 	})

@@ -49,7 +49,7 @@ func ExpandURL(text, base string) (string, error) {
 }
 
 var (
-	inValue     = regexp.MustCompile(`\?(.*&)?[^&=]+=[^&]*$`)
+	inValue     = regexp.MustCompile(`[?#](.*&)?[^&=]+=[^&]*$`)
 	inAuthority = regexp.MustCompile(`://[^/?]*$`)
 	beforeAt    = regexp.MustCompile(`^[^/?]*@`)
 	variable    = regexp.MustCompile(`^\$\{(?:file:([^}]+)|([A-Za-z_]\w*)(:-[^}]*)?)\}`)
