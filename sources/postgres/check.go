@@ -19,6 +19,7 @@ type server struct {
 	Release, Encoding     string
 	Database, DatabaseSQL string
 	UserSQL               string
+	Started               string
 	WalLevel              string
 	Standby               bool
 	Replicates, Creates   bool // the user's privileges
@@ -32,7 +33,7 @@ func readServer(ctx context.Context, c *conn) (*server, error) {
 	srv, err := selectOne[*server](ctx, c, `SELECT current_setting('server_version_num')::int AS version,
 		current_setting('server_version') AS release, current_setting('server_encoding') AS encoding,
 		current_database() AS database, quote_ident(current_database()) AS databasesql, quote_ident(current_user) AS usersql,
-		current_setting('wal_level') AS wallevel, pg_is_in_recovery() AS standby,
+		current_setting('wal_level') AS wallevel, pg_postmaster_start_time() AS started, pg_is_in_recovery() AS standby,
 		rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE rolname = 'rds_replication' AND pg_has_role(r.oid, 'USAGE')) AS replicates,
 		has_database_privilege(current_database(), 'CREATE') AS creates,
 		current_setting('max_replication_slots')::int AS maxslots, current_setting('max_wal_senders')::int AS maxsenders,
@@ -141,16 +142,11 @@ func (s *settings) checkSlots(srv *server, name string) (f findings) {
 func identityObstacle(t *table) *sources.Finding {
 	var lacking, remedies []string
 	for _, part := range t.storage() {
-		holdsKey := part.Indexed && len(t.Key) > 0 && !slices.ContainsFunc(t.Key, func(k string) bool { return !slices.Contains(part.Key, k) })
+		holdsKey := part.Indexed && len(t.Key) > 0 && holdsAll(part.Key, t.Key)
 		if part.Identity != "f" && !holdsKey {
 			lacking = append(lacking, part.name)
 			remedies = append(remedies, "ALTER TABLE "+part.SQL+" REPLICA IDENTITY FULL")
 		}
-	}
-	if t.Partitioned && len(t.leaves) == 0 && len(t.Key) == 0 {
-		// Its first partition would be published the moment it is made.
-		return &sources.Finding{Severity: sources.Caution, Text: "table " + t.name + " has no primary key and no partition yet, and is left out",
-			Remedy: "give it a primary key, or partitions with REPLICA IDENTITY FULL"}
 	}
 	if lacking == nil {
 		return nil
@@ -167,7 +163,6 @@ func (s *settings) obstacle(sv *survey, t *table, managed bool) *sources.Finding
 	unsent := func(name string) bool {
 		return !slices.ContainsFunc(sent, func(a attribute) bool { return a.Name == name })
 	}
-	full := slices.ContainsFunc(t.storage(), func(part *table) bool { return part.Identity == "f" })
 	switch identity := identityObstacle(t); {
 	case t.Unlogged:
 		f.add(sources.Caution, "run ALTER TABLE "+t.SQL+" SET LOGGED", "table %s is unlogged, and is left out", t.name)
@@ -175,7 +170,7 @@ func (s *settings) obstacle(sv *survey, t *table, managed bool) *sources.Finding
 		return identity
 	case slices.ContainsFunc(t.Key, unsent):
 		f.add(sources.Problem, "give it another key, or leave it out of tables", "the key of table %s has a column that the server does not publish", t.name)
-	case managed && full && sv.version >= version18 && len(sent) < len(t.Columns):
+	case managed && t.fullIdentity() && sv.version >= version18 && len(sent) < len(t.Columns):
 		f.add(sources.Problem, "give it a primary key and run ALTER TABLE "+t.SQL+" REPLICA IDENTITY DEFAULT",
 			"table %s has a virtual column and REPLICA IDENTITY FULL, and publishing it would make its UPDATEs and DELETEs fail", t.name)
 	case t.stamp != "":

@@ -19,6 +19,7 @@ func check(t *testing.T, c Config) sources.Report {
 }
 
 func TestRemediesMendWhatCheckFinds(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE SCHEMA "App"; CREATE TABLE "App".h (n int); INSERT INTO "App".h VALUES (1);
 		CREATE TABLE t (id int PRIMARY KEY); ALTER TABLE t ENABLE ROW LEVEL SECURITY; INSERT INTO t VALUES (1);
 		CREATE PUBLICATION pub`)
@@ -49,6 +50,7 @@ func TestRemediesMendWhatCheckFinds(t *testing.T) {
 }
 
 func TestOwnerWhoIsNoSuperuser(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1)")
 	role, url := db.as("REPLICATION")
 	config := Config{URL: url, Slot: db.name}
@@ -71,7 +73,21 @@ func TestOwnerWhoIsNoSuperuser(t *testing.T) {
 	}
 }
 
+func TestNewTableWaitsForItsGrant(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, plainTable+"INSERT INTO t SELECT generate_series(1, 500); GRANT SELECT ON t TO PUBLIC; CREATE PUBLICATION pub FOR ALL TABLES")
+	_, url := db.as("REPLICATION CONNECTION LIMIT 4") // fewer than the readers
+	c := db.capture(Config{URL: url, Publication: "pub", SnapshotReaders: 8, ChunkRows: 10}).start()
+	c.expectEqual("t")
+	db.exec("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)")
+	c.expect()
+	c.expectWarning("public.late is left out")
+	db.exec("GRANT SELECT ON late TO PUBLIC")
+	c.expectEqual("late")
+}
+
 func TestGivenPublicationIsFollowedAndLeftAlone(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY, v text, secret text); INSERT INTO t VALUES (1, 'a', 's'), (5, 'b', 's'); CREATE TABLE h (n int)")
 	if db.one("SELECT current_setting('server_version_num')::int < 150000") == "t" {
 		t.Skip("row filters came with PostgreSQL 15")
@@ -89,6 +105,7 @@ func TestGivenPublicationIsFollowedAndLeftAlone(t *testing.T) {
 }
 
 func TestApplicationCanAlwaysUpdate(t *testing.T) {
+	t.Parallel()
 	const updates = "UPDATE h SET n = 2; UPDATE d SET id = 2"
 	db := newDatabase(t, plainTable+`CREATE TABLE h AS SELECT 1 AS n; CREATE TABLE d (id int PRIMARY KEY DEFERRABLE); INSERT INTO d VALUES (1)`)
 	c := db.capture(Config{})
@@ -107,6 +124,7 @@ func TestApplicationCanAlwaysUpdate(t *testing.T) {
 }
 
 func TestVirtualColumnWithFullIdentity(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "")
 	if _, err := db.try("CREATE TABLE v (n int, g int GENERATED ALWAYS AS (n) VIRTUAL); ALTER TABLE v REPLICA IDENTITY FULL"); err != nil {
 		t.Skip("virtual columns came with PostgreSQL 18")
@@ -118,12 +136,14 @@ func TestVirtualColumnWithFullIdentity(t *testing.T) {
 }
 
 func TestTyposAreProblems(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	wantError(t, check(t, Config{URL: db.url.String() + "&tables=t,typo&where.t=nope&where.other=true"}).Err(),
 		`no table matches "typo"`, `"nope" does not exist`, "no table matches where.other")
 }
 
 func TestWrongPasswordIsPermanentAndHidden(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "")
 	_, url := db.as("")
 	_, err := New(Config{URL: strings.Replace(url, "cret", "cret2", 1)}).Check(t.Context())
@@ -133,6 +153,7 @@ func TestWrongPasswordIsPermanentAndHidden(t *testing.T) {
 }
 
 func TestConfig(t *testing.T) {
+	t.Parallel()
 	const base = "postgres://u:p@ss/w0rd@h1:1,h2:2/db?"
 	s, err := Config{URL: base + "chunk_rows=5&snapshot_readers=2&connect_timeout=3&where.t=a+>+1&options=-c+a=b", ChunkRows: 7}.resolve()
 	must(t, err)

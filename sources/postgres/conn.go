@@ -229,6 +229,7 @@ const (
 	codeNoDatabase    = "3D000"
 	codeNoPrivilege   = "42501"
 	codeNoTable       = "42P01"
+	codeTooMany       = "53300" // connections
 	codeLockTimeout   = "55P03"
 	codeWrongState    = "55000"
 	codeUndefinedName = "42704"

@@ -29,6 +29,7 @@ func (c *capture) expectLoss(cause string) {
 }
 
 func TestLostHistory(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t SELECT generate_series(1, 9)")
 	slot := db.name
 	c := db.follow(Config{Slot: slot})
@@ -53,6 +54,7 @@ func TestLostHistory(t *testing.T) {
 }
 
 func TestPublicationDroppedWhileStreaming(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{Publication: "pub"})
 	db.exec("DROP PUBLICATION pub; INSERT INTO t VALUES (1)")
@@ -61,6 +63,7 @@ func TestPublicationDroppedWhileStreaming(t *testing.T) {
 }
 
 func TestGivenSlotIsNoLoss(t *testing.T) {
+	t.Parallel()
 	for mode, want := range map[sources.SnapshotMode][]string{
 		sources.SnapshotInitial: {`read t {"id":1}`, `read t {"id":2}`},
 		sources.SnapshotNever:   {`insert t {"id":2}`},
@@ -72,6 +75,7 @@ func TestGivenSlotIsNoLoss(t *testing.T) {
 }
 
 func TestOtherDatabaseIsRefused(t *testing.T) {
+	t.Parallel()
 	c := newDatabase(t, plainTable).follow(Config{})
 	c.stop()
 	c.config.URL = newDatabase(t, plainTable).url.String()
@@ -81,6 +85,7 @@ func TestOtherDatabaseIsRefused(t *testing.T) {
 }
 
 func TestServerFaults(t *testing.T) {
+	t.Parallel()
 	server := testenv.StartServer(t, testenv.Postgres)
 	db := openDatabase(t, server.URL)
 	db.exec(plainTable + "INSERT INTO t VALUES (1)")
@@ -111,8 +116,13 @@ func TestServerFaults(t *testing.T) {
 			return err == nil
 		})
 	}
-	backup := filepath.Join(server.Dir, "backup")
-	restart(func() { must(t, exec.Command("cp", "-a", filepath.Join(server.Dir, "data"), backup).Run()) })
+	data, backup := filepath.Join(server.Dir, "data"), filepath.Join(server.Dir, "backup")
+	save := func() { restart(func() { must(t, exec.Command("cp", "-a", data, backup).Run()) }) }
+	restore := func() {
+		restart(func() { must(t, errors.Join(os.RemoveAll(data), os.Rename(backup, data))) })
+		db.exec("CREATE TABLE noise AS SELECT generate_series(1, 20000); DROP TABLE noise") // past the saved position
+	}
+	save()
 	promote()
 	awaitPromotion()
 	db.exec("INSERT INTO t VALUES (4)")
@@ -120,12 +130,16 @@ func TestServerFaults(t *testing.T) {
 	c.stop()
 
 	// A server restored from before that has the slot, but not the row.
-	restart(func() {
-		must(t, os.RemoveAll(filepath.Join(server.Dir, "data")))
-		must(t, os.Rename(backup, filepath.Join(server.Dir, "data")))
-	})
-	db.exec("CREATE TABLE noise (id int PRIMARY KEY); INSERT INTO noise SELECT generate_series(1, 5000); DROP TABLE noise")
+	restore()
 	c.expectLoss("timeline")
+
+	// The same, with no promotion to give it away.
+	save()
+	db.exec("INSERT INTO t VALUES (5)")
+	c.start().expect(`insert t {"id":5}`)
+	c.stop()
+	restore()
+	c.expectLoss("as after a restore")
 
 	db.awaitIdleSlot()
 	db.exec("ALTER SYSTEM SET max_slot_wal_keep_size = 0", "SELECT pg_reload_conf()", "DELETE FROM t WHERE id = 1")
@@ -135,7 +149,7 @@ func TestServerFaults(t *testing.T) {
 	})
 	c.expectLoss("invalidated")
 
-	restart(func() { must(t, os.RemoveAll(filepath.Join(server.Dir, "data"))) })
+	restart(func() { must(t, os.RemoveAll(data)) })
 	db.exec(plainTable + "INSERT INTO t VALUES (7)")
 	c.expectLoss("the server is system")
 

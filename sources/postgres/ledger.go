@@ -13,13 +13,15 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/sources"
 )
 
 // The state's keys. All values but the position's are JSON.
 const (
-	positionKey = "position" // 8 bytes, big-endian
+	positionKey = "position" // the position, and the last commit's LSN and time: 8 bytes each, big-endian
 	originKey   = "origin"
 	tablePrefix = "table/" // + OID
 	spanPrefix  = "span/"  // + OID/number
@@ -30,20 +32,34 @@ const (
 type ledger struct {
 	log sources.Log
 	// position is past every transaction that the log holds, and before all others.
-	position  lsn
+	position lsn
+	// last is the last transaction that the server sent before the position.
+	// With no time, it is where the stream began.
+	last      commitMark
 	origin    origin
 	tables    map[uint32]*tracked
 	committed event.Position // the end of this session's last commit
 
 	edits   map[string]any // a nil value deletes
 	put     sources.State
-	scratch [8]byte
+	scratch [24]byte
+}
+
+// A commitMark tells a commit from any other that a copy of the server may have at that LSN.
+type commitMark struct {
+	at   lsn
+	time int64 // microseconds
+}
+
+func markOf(m *pglogrepl.BeginMessage) commitMark {
+	return commitMark{m.FinalLSN, m.CommitTime.UnixMicro()}
 }
 
 // origin says whose WAL the position is in.
 type origin struct {
 	System      string `json:"system"`
 	Timeline    int32  `json:"timeline"`
+	Started     string `json:"started"` // when its process did
 	Publication uint32 `json:"publication"`
 	MadeSlot    bool   `json:"made_slot,omitempty"`
 	Reloading   bool   `json:"reloading,omitempty"` // the next start follows a loss
@@ -105,6 +121,7 @@ func (l *ledger) load(name string, value []byte) error {
 			return errors.New("wrong length")
 		}
 		l.position = lsn(binary.BigEndian.Uint64(value))
+		l.last = commitMark{lsn(binary.BigEndian.Uint64(value[8:])), int64(binary.BigEndian.Uint64(value[16:]))}
 	case name == originKey:
 		return json.Unmarshal(value, &l.origin)
 	case strings.HasPrefix(name, tablePrefix):
@@ -141,6 +158,8 @@ func (l *ledger) stage(b sources.Batch) (sources.Batch, error) {
 		l.put = sources.State{}
 	}
 	binary.BigEndian.PutUint64(l.scratch[:], uint64(l.position))
+	binary.BigEndian.PutUint64(l.scratch[8:], uint64(l.last.at))
+	binary.BigEndian.PutUint64(l.scratch[16:], uint64(l.last.time))
 	l.put[positionKey], b.Put = l.scratch[:], l.put
 	if len(l.edits) == 0 {
 		return b, nil

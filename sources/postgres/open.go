@@ -3,9 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
-
-	"github.com/jackc/pglogrepl"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/sources"
@@ -51,7 +48,7 @@ func (s *session) open(ctx context.Context, srv *server) (*cut, error) {
 	if err != nil {
 		return nil, err
 	}
-	cause, err := s.verifyOrigin(ctx, slot, sv.publication)
+	cause, err := s.verifyOrigin(ctx, srv, slot, sv.publication)
 	if err != nil {
 		return nil, err
 	}
@@ -71,50 +68,6 @@ func (s *session) open(ctx context.Context, srv *server) (*cut, error) {
 	return s.startAnew(ctx, slot, sv.publication)
 }
 
-// verifyOrigin says why changes have been missed, if any have. It notes the
-// server's present identity in the state.
-func (s *session) verifyOrigin(ctx context.Context, slot slotInfo, p publication) (cause string, err error) {
-	c, err := s.connect(ctx, replicationConn)
-	if err != nil {
-		return "", err
-	}
-	defer c.close()
-	now, err := pglogrepl.IdentifySystem(ctx, c.PgConn)
-	if err != nil {
-		return "", fmt.Errorf("identify the server: %w", err)
-	}
-	was, position := s.state.origin, s.state.position
-	s.state.origin.System, s.state.origin.Timeline, s.state.origin.Finished = now.SystemID, now.Timeline, false
-	s.state.saveOrigin()
-	if position == 0 {
-		if was.System == "" && slot.Name != "" && (slot.Used || slot.Lost || p.OID != 0 && p.managedFor(s.owner)) {
-			return "slot " + s.slot + " has been read before, and this directory has none of that", nil
-		}
-		return "", nil
-	}
-	if was.System != now.SystemID {
-		return fmt.Sprintf("the server is system %s, and was %s", now.SystemID, was.System), nil
-	}
-	if was.Timeline != now.Timeline {
-		if end, err := timelineEnd(ctx, c, now.Timeline, was.Timeline); err != nil || end < position {
-			return fmt.Sprintf("the server was promoted to timeline %d without all changes up to %s", now.Timeline, position), err
-		}
-	}
-	switch {
-	case now.XLogPos < position:
-		return fmt.Sprintf("the server's WAL ends at %s, before the saved position %s", now.XLogPos, position), nil
-	case slot.Name == "":
-		return "slot " + s.slot + " no longer exists", nil
-	case slot.Lost:
-		return "the server has invalidated slot " + s.slot + " and removed its WAL", nil
-	case slot.Confirmed > position:
-		return fmt.Sprintf("slot %s is at %s, past the saved position %s", s.slot, slot.Confirmed, position), nil
-	case p.OID != was.Publication:
-		return "publication " + s.publication + " was dropped or replaced", nil
-	}
-	return "", nil
-}
-
 // startAnew makes the publication and the slot, and plans the first snapshot.
 func (s *session) startAnew(ctx context.Context, slot slotInfo, before publication) (_ *cut, err error) {
 	// What we create next must not be taken for somebody else's after a crash.
@@ -122,7 +75,7 @@ func (s *session) startAnew(ctx context.Context, slot slotInfo, before publicati
 		s.state.forget(t)
 	}
 	s.state.origin.MadeSlot = s.state.origin.MadeSlot || slot.Name == ""
-	s.state.position = 0
+	s.state.position, s.state.origin.Begun = 0, false
 	if err := s.state.commit(ctx, sources.Batch{}); err != nil {
 		return nil, err
 	}
@@ -173,7 +126,7 @@ func (s *session) surveyAt(ctx context.Context, k *cut) (*survey, error) {
 // begin commits the position to start from, with the tables to capture.
 func (s *session) begin(ctx context.Context, sv *survey, at lsn) error {
 	var truncates []event.Change
-	s.state.position = at
+	s.state.position, s.state.last = at, commitMark{at: at}
 	reloading := s.state.origin.Reloading
 	fit, _ := s.checkTables(sv, sv.publication.managedFor(s.owner))
 	for _, t := range fit {

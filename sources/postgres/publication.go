@@ -41,6 +41,9 @@ func (p publication) managedFor(slot string) bool {
 	return p.OID == 0 || p.Comment == ownerComment(slot)
 }
 
+// byPartitions is the stamp of a table whose partitions are listed one by one.
+const byPartitions = "partitions"
+
 func (p publication) stamp(t *table) string {
 	listed := func(t *table) bool { return t.Listed != 0 && t.Filter == "" && t.Only == nil }
 	switch {
@@ -54,7 +57,7 @@ func (p publication) stamp(t *table) string {
 	case t.Listed != 0:
 		return fmt.Sprint(t.Listed)
 	case len(t.leaves) > 0 && !slices.ContainsFunc(t.leaves, func(leaf *table) bool { return !listed(leaf) }):
-		return "partitions"
+		return byPartitions
 	}
 	return ""
 }
@@ -97,11 +100,20 @@ func (s *session) publishing(sv *survey) (statements []string) {
 	}
 	var add, drop []string
 	for _, t := range sv.tables {
-		switch fit := s.wants(t.name) && s.obstacle(sv, t, true) == nil; {
-		case fit && t.Listed == 0:
-			add = append(add, t.from())
-		case !fit && t.Listed != 0 && !s.sharesPublication(t):
-			drop = append(drop, t.from())
+		if s.sharesPublication(t) {
+			continue
+		}
+		fit := s.wants(t.name) && s.obstacle(sv, t, true) == nil
+		// Listing a root publishes its future partitions too, which without a
+		// key would have no replica identity.
+		oneByOne := t.Partitioned && t.Key == nil
+		for _, part := range append([]*table{t}, t.leaves...) {
+			switch list := fit && oneByOne == (part != t); {
+			case list && part.Listed == 0:
+				add = append(add, part.from())
+			case !list && part.Listed != 0:
+				drop = append(drop, part.from())
+			}
 		}
 	}
 	if len(add) > 0 {

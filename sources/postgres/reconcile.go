@@ -23,9 +23,10 @@ type shape struct {
 const unsurveyed = 0
 
 type shapeColumn struct {
-	Num     int16  `json:"num"`
-	Name    string `json:"name"`
-	Version string `json:"version"`
+	Num     int16    `json:"num"`
+	Name    string   `json:"name"`
+	Version string   `json:"version"`
+	Labels  []string `json:"labels,omitempty"`
 }
 
 func (sv *survey) shape(t *table) shape {
@@ -34,7 +35,7 @@ func (sv *survey) shape(t *table) shape {
 		sh.Files[part.OID] = part.File
 	}
 	for _, a := range sv.sent(t) {
-		sh.Columns = append(sh.Columns, shapeColumn{a.Num, a.Name, a.Version})
+		sh.Columns = append(sh.Columns, shapeColumn{a.Num, a.Name, a.Version, a.Labels})
 	}
 	return sh
 }
@@ -46,11 +47,8 @@ func (s *session) reconcile(ctx context.Context, sv *survey) error {
 	}
 	fit, f := s.checkTables(sv, sv.publication.managedFor(s.owner))
 	for _, finding := range f {
-		if !s.warned[finding.Text] {
-			s.warned[finding.Text] = true
-			if err := s.warn(ctx, "%s; %s", finding.Text, finding.Remedy); err != nil {
-				return err
-			}
+		if err := s.warnOnce(ctx, finding.Text, finding.Remedy); err != nil {
+			return err
 		}
 	}
 	fit = slices.DeleteFunc(fit, func(t *table) bool { return t.stamp == "" })
@@ -116,7 +114,7 @@ func (s *session) admit(ctx context.Context, sv *survey, t *table, replaces bool
 	if !s.selects(t.name) {
 		return nil
 	}
-	if replaces {
+	if replaces || s.Temporary {
 		return s.lose(ctx, sv, t, entry, "was replaced by another of that name")
 	}
 	answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.name, New: true})
@@ -125,6 +123,10 @@ func (s *session) admit(ctx context.Context, sv *survey, t *table, replaces bool
 	}
 	if !answer.Copy {
 		return s.warn(ctx, "table %s is captured from now on, without the rows that it holds", t.name)
+	}
+	if !t.Readable || t.RowSecurity {
+		s.state.forget(entry)
+		return s.warnOnce(ctx, "new table "+t.name+" is left out, since the user may not read all of its rows", "walrill check gives the remedy")
 	}
 	// With a Truncate, since a target may have rows from a table of that name.
 	s.log.Logger().Info("new table; copying it", "table", t.name)
@@ -142,7 +144,7 @@ func (s *session) compare(ctx context.Context, sv *survey, t *table, entry *trac
 	if sameKey && reflect.DeepEqual(entry.Shape, now) {
 		return nil
 	}
-	was := entry.Shape
+	was, hadKey := entry.Shape, entry.Key != nil
 	if entry.Copy != nil && !sameKey {
 		s.state.restart(entry)
 	}
@@ -154,6 +156,10 @@ func (s *session) compare(ctx context.Context, sv *survey, t *table, entry *trac
 	cause, err := s.missedRows(ctx, sv, t, was, now)
 	if err != nil {
 		return err
+	}
+	if cause == "" && hadKey && !sameKey && t.fullIdentity() {
+		// Such a table's stream does not say when its key changed.
+		cause = "has lost or changed its key"
 	}
 	if cause == "" && entry.Copied {
 		cause = missedValues(sv, t, was)
@@ -205,8 +211,11 @@ func (s *session) missedRows(ctx context.Context, sv *survey, t *table, was, now
 		case known && file != leaf.File && sv.publication.ViaRoot:
 			return "may have had partition " + leaf.name + " truncated, which publish_via_partition_root hides", nil
 		case known:
-		case t.stamp == "partitions":
-			return "has a new partition, " + leaf.name + ", that was published by itself", nil
+		case t.stamp == byPartitions:
+			// It was published some time after it was made.
+			if used, err := s.ctl.exists(ctx, "SELECT WHERE pg_relation_size($1::oid) > 0", fmt.Sprint(leaf.OID)); err != nil || used {
+				return "may have had rows in partition " + leaf.name + " before that was published", err
+			}
 		default:
 			if brought, err := s.broughtRows(ctx, leaf); err != nil || brought {
 				return "had partition " + leaf.name + " attached", err
@@ -248,6 +257,8 @@ func missedValues(sv *survey, t *table, was shape) (cause string) {
 			return "had column " + was.Columns[i].Name + " renamed to " + a.Name
 		case i >= 0 && was.Columns[i].Version != a.Version && rewritten:
 			return "was rewritten to alter column " + a.Name
+		case i >= 0 && !holdsAll(a.Labels, was.Columns[i].Labels):
+			return "had a label of column " + a.Name + " renamed"
 		}
 	}
 	return ""

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pglogrepl"
-
-	"github.com/walrill/walrill/sources"
 )
 
 // A relation is a table or a partition as the stream last described it.
@@ -71,7 +69,8 @@ func (st *stream) resolve(ctx context.Context, r *relation) (err error) {
 		slices.SortStableFunc(attributes, func(a, b attribute) int { return int(a.Num) - int(b.Num) })
 	}
 	key := r.entry.Key
-	if !partition && m.ReplicaIdentity != 'f' && flagged != nil && !sameNames(key, flagged) {
+	outdated := len(key) != len(flagged) || !holdsAll(key, flagged)
+	if !partition && m.ReplicaIdentity != 'f' && flagged != nil && outdated {
 		key = flagged
 	}
 	st.types.Forget() // an enum may have changed
@@ -95,10 +94,6 @@ func (st *stream) resolve(ctx context.Context, r *relation) (err error) {
 	return nil
 }
 
-func sameNames(a, b []string) bool {
-	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
-}
-
 // findEntry returns the captured table that m is, or is a partition of.
 func (st *stream) findEntry(ctx context.Context, m *pglogrepl.RelationMessage) (*tracked, error) {
 	if entry := st.state.tables[m.RelationID]; entry != nil {
@@ -116,7 +111,11 @@ func (st *stream) findEntry(ctx context.Context, m *pglogrepl.RelationMessage) (
 		return nil, err
 	}
 	if root.OID == 0 {
-		return nil, st.missedTable(ctx, m)
+		// It came and went between two surveys.
+		if name := m.Namespace + "." + m.RelationName; st.selects(name) {
+			err = st.warnOnce(ctx, "table "+name+" was dropped before it could be captured", "its changes are left out")
+		}
+		return nil, err
 	}
 	if entry := st.state.tables[root.OID]; entry != nil {
 		entry.Shape.Files[m.RelationID] = unsurveyed
@@ -124,20 +123,10 @@ func (st *stream) findEntry(ctx context.Context, m *pglogrepl.RelationMessage) (
 		return entry, nil
 	}
 	name := root.Schema + "." + root.Bare
-	if st.Snapshot != sources.SnapshotNever && st.CustomSnapshot == nil || !st.wants(name) {
-		return nil, nil // a new table's snapshot will cover this change
+	if st.Temporary || !st.wants(name) {
+		return nil, nil // a temporary source's Truncate will cover this change
 	}
 	return st.adopt(ctx, m.RelationID, root.OID, name)
-}
-
-// missedTable notes a relation that came and went between two surveys. It
-// has no rows left, so no target is wrong for lacking its changes.
-func (st *stream) missedTable(ctx context.Context, m *pglogrepl.RelationMessage) error {
-	if name := m.Namespace + "." + m.RelationName; st.selects(name) && !st.warned[name] {
-		st.warned[name] = true
-		return st.warn(ctx, "table %s was dropped before its changes could be captured", name)
-	}
-	return nil
 }
 
 // adopt captures a table from its first change on, where no snapshot may follow.
@@ -149,7 +138,7 @@ func (st *stream) adopt(ctx context.Context, relation, oid uint32, name string) 
 	}
 	answer, err := st.askSnapshot(ctx, SnapshotQuestion{Table: name, New: true})
 	if err != nil || answer.Copy {
-		return nil, err
+		return nil, err // the copy will cover this change
 	}
 	sv, err := takeSurvey(ctx, st.ctl, st.publication, name)
 	if err != nil || len(sv.tables) == 0 || sv.tables[0].OID != oid {

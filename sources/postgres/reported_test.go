@@ -21,6 +21,7 @@ const (
 )
 
 func TestUnchangedToastIsAbsentAndNotNull(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, toastedTable)
 	c := db.follow(Config{})
 	db.exec("INSERT INTO t VALUES (1, 0, repeat('x', 9000))", "UPDATE t SET n = 1", "UPDATE t SET id = 2")
@@ -37,6 +38,7 @@ func TestUnchangedToastIsAbsentAndNotNull(t *testing.T) {
 }
 
 func TestIdleSlotMoves(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{Tables: sources.Tables{"t"}})
 	db.exec("CREATE TABLE noise AS SELECT generate_series(1, 20000)")
@@ -60,6 +62,7 @@ func (d slowDisk) Durable() event.Position {
 }
 
 func TestSlotWaitsForTheDisk(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	var limit atomic.Uint64
 	c := db.capture(Config{})
@@ -107,6 +110,7 @@ func (c *capture) dieAtChange(n int) {
 }
 
 func TestRestartAmongRowsOfOneLSN(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{})
 	c.stop()
@@ -123,6 +127,7 @@ func TestRestartAmongRowsOfOneLSN(t *testing.T) {
 }
 
 func TestOverlappingTransactions(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{})
 	a := db.session()
@@ -143,6 +148,7 @@ const partitionedTable = `CREATE TABLE p (id int PRIMARY KEY, v text) PARTITION 
 	INSERT INTO p VALUES (0, 'a');`
 
 func TestPartitionsCarryTheRootsName(t *testing.T) {
+	t.Parallel()
 	for name, publication := range map[string]string{
 		"own":       "",
 		"root":      "CREATE PUBLICATION pub FOR TABLE p",
@@ -163,6 +169,7 @@ func TestPartitionsCarryTheRootsName(t *testing.T) {
 }
 
 func TestPartitionsComeAndGo(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, partitionedTable)
 	c := db.follow(Config{Tables: sources.Tables{"p"}})
 	db.exec("CREATE TABLE p3 PARTITION OF p FOR VALUES FROM (20) TO (30)", "INSERT INTO p VALUES (20, 'c')", "VACUUM FULL p1")
@@ -182,6 +189,7 @@ func TestPartitionsComeAndGo(t *testing.T) {
 }
 
 func TestKeylessPartitionsEachNeedFullIdentity(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE p (id int) PARTITION BY LIST (id); ALTER TABLE p REPLICA IDENTITY FULL;
 		CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); INSERT INTO p VALUES (1), (1)`)
 	c := db.capture(Config{})
@@ -190,9 +198,19 @@ func TestKeylessPartitionsEachNeedFullIdentity(t *testing.T) {
 	c.start().expectEqual("p")
 	db.exec("DELETE FROM p")
 	c.expect(`delete p {"id":1}`, `delete p {"id":1}`)
+
+	// A new partition has no identity at first, and its updates must not fail.
+	c.stop()
+	db.exec("CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (2); UPDATE p SET id = id", "ALTER TABLE p2 REPLICA IDENTITY FULL")
+	c.start().expectEqual("p")
+	db.exec("CREATE TABLE p3 PARTITION OF p FOR VALUES IN (3); ALTER TABLE p3 REPLICA IDENTITY FULL")
+	c.expect()
+	db.exec("INSERT INTO p VALUES (3)")
+	c.expect(`insert p {"id":3}`)
 }
 
 func TestTableAddedLaterHasItsOldRows(t *testing.T) {
+	t.Parallel()
 	for name, setup := range map[string][2]string{
 		"own publication":   {"", ""},
 		"given publication": {"CREATE PUBLICATION pub FOR TABLE t", "ALTER PUBLICATION pub ADD TABLE late"},
@@ -211,6 +229,7 @@ func TestTableAddedLaterHasItsOldRows(t *testing.T) {
 
 // A commit that waits for a standby is streamed while no SELECT sees it.
 func TestChunkNeverUndoesAnInvisibleCommit(t *testing.T) {
+	t.Parallel()
 	server := testenv.StartServer(t, testenv.Postgres, "-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local")
 	db := openDatabase(t, server.URL)
 	db.exec("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (50, 0)")

@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -85,6 +83,11 @@ func (s *session) newCut(ctx context.Context, name string) (*cut, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.cutOn(ctx, c, name)
+}
+
+// cutOn is newCut on a given connection, which it takes over.
+func (s *session) cutOn(ctx context.Context, c *conn, name string) (*cut, error) {
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: name == "", SnapshotAction: "EXPORT_SNAPSHOT"}
 	if options.Temporary {
 		name = objectName(s.log.Name(), rand.Text()) + "_tmp"
@@ -108,27 +111,59 @@ func (s *session) newCut(ctx context.Context, name string) (*cut, error) {
 	return &cut{conn: c, slot: name, at: at, snapshot: made.SnapshotName}, nil
 }
 
+// streamToCut makes a temporary cut and streams up to it. The caller closes a
+// cut that is not nil, even after an error.
+//
+// The server makes a slot only once the write transactions that are open have
+// ended, in any of its databases. One that is left open must not stop the stream.
+func (s *session) streamToCut(ctx context.Context) (*cut, error) {
+	c, err := s.connect(ctx, replicationConn)
+	if err != nil {
+		return nil, err
+	}
+	pid := c.PID()
+	making, abandon := context.WithCancel(ctx)
+	defer abandon()
+	var k *cut
+	made := make(chan error, 1)
+	go func() {
+		var err error
+		k, err = s.cutOn(making, c, "")
+		made <- err
+	}()
+	for err == nil {
+		select {
+		case err := <-made:
+			if err != nil {
+				return nil, err
+			}
+			return k, s.streamSlot(ctx, k.at)
+		case <-time.After(time.Second):
+			err = s.streamWhileBlocked(ctx, pid)
+		}
+	}
+	abandon()
+	<-made
+	return k, err
+}
+
+// streamWhileBlocked streams up to the present if the process that makes a slot
+// still waits for a transaction afterwards, since the slot then starts later.
+func (s *session) streamWhileBlocked(ctx context.Context, pid uint32) error {
+	now, err := selectOne[struct{ End lsn }](ctx, s.ctl, "SELECT pg_current_wal_flush_lsn() - '0/0' AS end")
+	if err != nil || now.End <= s.state.position {
+		return err
+	}
+	blocked, err := s.ctl.exists(ctx, "SELECT FROM pg_locks WHERE pid = $1 AND locktype = 'transactionid' AND NOT granted", fmt.Sprint(pid))
+	if err != nil || !blocked {
+		return err
+	}
+	return s.streamSlot(ctx, now.End)
+}
+
 // begin opens a transaction on c that sees the database as it was at the cut.
 func (k *cut) begin(ctx context.Context, c *conn) error {
 	return c.exec(ctx, beginRead+"; SET TRANSACTION SNAPSHOT "+quoteText(k.snapshot))
 }
 
 const beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-
-// timelineEnd returns where the server's history left the given timeline, or 0
-// if it was never on it.
-func timelineEnd(ctx context.Context, c *conn, current, timeline int32) (lsn, error) {
-	if timeline > current {
-		return 0, nil
-	}
-	history, err := pglogrepl.TimelineHistory(ctx, c.PgConn, current)
-	if err != nil {
-		return 0, fmt.Errorf("read the history of timeline %d: %w", current, err)
-	}
-	for line := range strings.Lines(string(history.Content)) {
-		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == strconv.Itoa(int(timeline)) {
-			return pglogrepl.ParseLSN(fields[1])
-		}
-	}
-	return 0, nil
-}

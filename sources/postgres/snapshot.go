@@ -40,11 +40,13 @@ type piece struct {
 }
 
 // copyAt does every pending copy under the cut's snapshot, and closes the cut.
-// The position must be the cut's.
 func (s *session) copyAt(ctx context.Context, k *cut) error {
 	defer k.conn.close()
 	if !s.state.copying() {
 		return nil
+	}
+	if s.state.position != k.at {
+		return fmt.Errorf("the snapshot is at %s and the stream at %s", k.at, s.state.position)
 	}
 	sv, err := s.surveyAt(ctx, k)
 	if err != nil {
@@ -60,7 +62,7 @@ func (s *session) copyAt(ctx context.Context, k *cut) error {
 		if entry := s.state.tables[t.OID]; entry != nil && entry.Copy != nil {
 			more, err := s.plan(ctx, k, sv, t, entry)
 			if err != nil {
-				return errors.Join(fmt.Errorf("plan the snapshot of table %s: %w", t.name, err), s.abandonFaulty(ctx, err))
+				return s.abandonFaulty(ctx, fmt.Errorf("plan the snapshot of table %s: %w", t.name, err))
 			}
 			pieces = append(pieces, more...)
 			out.progress.RowsTotal += t.estimate()
@@ -68,7 +70,7 @@ func (s *session) copyAt(ctx context.Context, k *cut) error {
 	}
 	s.log.Report(out.progress)
 	if err := s.readAll(ctx, k, pieces, out); err != nil {
-		return errors.Join(err, s.abandonFaulty(ctx, err))
+		return s.abandonFaulty(ctx, err)
 	}
 	return out.finish(ctx)
 }
@@ -208,19 +210,26 @@ func (s *session) readAll(ctx context.Context, k *cut, pieces []piece, out *coll
 	}
 	close(queue)
 	readers, ctx := errgroup.WithContext(ctx)
-	for range min(s.SnapshotReaders, len(pieces)) {
+	work := func(c *conn) error {
+		for p := range queue {
+			if err := s.read(ctx, k, c, p, out); err != nil {
+				return &copyError{p.tableCopy, err}
+			}
+		}
+		return nil
+	}
+	readers.Go(func() error { return work(s.ctl) })
+	for range min(s.SnapshotReaders, len(pieces)) - 1 {
 		readers.Go(func() error {
 			c, err := s.connect(ctx, plainConn)
-			if err != nil {
+			if hasCode(err, codeTooMany) {
+				s.log.Logger().Warn("copying with one reader fewer", "error", err)
+				return nil
+			} else if err != nil {
 				return err
 			}
 			defer c.close()
-			for p := range queue {
-				if err := s.read(ctx, k, c, p, out); err != nil {
-					return &copyError{p.tableCopy, err}
-				}
-			}
-			return nil
+			return work(c)
 		})
 	}
 	return readers.Wait()
@@ -274,11 +283,11 @@ type copyError struct {
 func (e *copyError) Unwrap() error { return e.error }
 
 // abandonFaulty gives up a requested snapshot whose condition fails on some
-// row. Retrying it would hold up the stream for good.
+// row. Retrying it would hold up the stream for good. It returns Run's error.
 func (s *session) abandonFaulty(ctx context.Context, cause error) error {
 	failed, ok := errors.AsType[*copyError](cause)
 	if !ok || !conditionFault(cause) || !failed.entry.Copy.Overlay {
-		return nil
+		return cause
 	}
 	s.state.dropSpans(failed.entry)
 	failed.entry.Copy = nil
@@ -286,5 +295,6 @@ func (s *session) abandonFaulty(ctx context.Context, cause error) error {
 	if err := s.warn(ctx, "the snapshot of table %s was given up: %v", failed.name, cause); err != nil {
 		return err
 	}
-	return s.state.commit(ctx, sources.Batch{})
+	// Run starts again, without the cause, which may be marked permanent.
+	return errors.Join(errors.New("a snapshot was given up"), s.state.commit(ctx, sources.Batch{}))
 }

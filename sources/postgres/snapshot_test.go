@@ -14,6 +14,7 @@ import (
 )
 
 func TestSnapshotMarksAndPlaces(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 900);
 		CREATE TABLE b AS SELECT generate_series(1, 900) % 7 AS n; ALTER TABLE b REPLICA IDENTITY FULL;
 		CREATE TABLE c (id int PRIMARY KEY); INSERT INTO c SELECT generate_series(1, 900); DELETE FROM c WHERE id > 1;
@@ -39,6 +40,7 @@ func TestSnapshotMarksAndPlaces(t *testing.T) {
 }
 
 func TestResumeGoesOnWhereItWas(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, toastedTable+"INSERT INTO t SELECT i * 10, 0, repeat('x', 3000) || i FROM generate_series(1, 20) i")
 	c := db.capture(Config{ChunkRows: 5, SnapshotReaders: 1})
 	if read := len(c.dieAfter(2)); read != 10 {
@@ -60,6 +62,7 @@ func TestResumeGoesOnWhereItWas(t *testing.T) {
 }
 
 func TestUnfinishedKeylessTableStartsAgain(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE h AS SELECT generate_series(1, 40) % 3 AS n; ALTER TABLE h REPLICA IDENTITY FULL")
 	c := db.capture(Config{ChunkRows: 5})
 	c.dieAfter(2)
@@ -71,6 +74,7 @@ func TestUnfinishedKeylessTableStartsAgain(t *testing.T) {
 
 // Random writes between kills, for keys that only the server can order.
 func TestResumeWithAnyKey(t *testing.T) {
+	t.Parallel()
 	for _, k := range []struct{ name, columns, key, value string }{
 		{"collated", `k text COLLATE "und-x-icu"`, "k", `translate(md5(%s::text), 'abc0', 'A''\_')`},
 		{"composite", "a int, k numeric", "a, k", "1, %s / 8.0"},
@@ -106,6 +110,7 @@ func TestResumeWithAnyKey(t *testing.T) {
 }
 
 func TestResumeAfterTheKeyChanged(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t SELECT i, -i FROM generate_series(1, 20) i")
 	c := db.capture(Config{ChunkRows: 5, SnapshotReaders: 1})
 	c.dieAfter(2)
@@ -115,6 +120,7 @@ func TestResumeAfterTheKeyChanged(t *testing.T) {
 
 // Under an older snapshot a rewritten table looks empty.
 func TestRewriteDuringSnapshot(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1), (2);
 		CREATE TABLE b (id int PRIMARY KEY, n int); INSERT INTO b VALUES (1, 1)`)
 	c := db.capture(Config{ChunkRows: 1, SnapshotReaders: 1})
@@ -132,6 +138,7 @@ func TestRewriteDuringSnapshot(t *testing.T) {
 }
 
 func TestSnapshotModes(t *testing.T) {
+	t.Parallel()
 	const one, two = `read t {"id":1}`, `read t {"id":2}`
 	const inserted = `insert t {"id":2}`
 	custom := func(_ context.Context, q SnapshotQuestion) (SnapshotAnswer, error) {
@@ -161,6 +168,7 @@ func TestSnapshotModes(t *testing.T) {
 }
 
 func TestInitialOnlyLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t SELECT generate_series(1, 10)")
 	c := db.capture(Config{Snapshot: sources.SnapshotInitialOnly, ChunkRows: 2})
 	c.dieAfter(2)
@@ -178,6 +186,7 @@ func TestInitialOnlyLeavesNothingBehind(t *testing.T) {
 }
 
 func TestNeverModeTakesNewTablesFromTheirFirstChange(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE PUBLICATION pub FOR ALL TABLES")
 	c := db.follow(Config{Publication: "pub", Snapshot: sources.SnapshotNever})
 	c.stop()
@@ -186,6 +195,7 @@ func TestNeverModeTakesNewTablesFromTheirFirstChange(t *testing.T) {
 }
 
 func TestBlockingSnapshot(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1), (2); CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1)")
 	c := db.follow(Config{}).allowUpserts()
 	c.request(sources.Request{Tables: sources.Tables{"t"}})
@@ -201,6 +211,7 @@ func (c *capture) awaitRequests() *capture {
 }
 
 func TestBadRequestsOnlyWarn(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1); CREATE TABLE h (n int); ALTER TABLE h REPLICA IDENTITY FULL; CREATE SEQUENCE s")
 	c := db.follow(Config{})
 	where := func(incremental bool, condition string) sources.Request {
@@ -225,6 +236,7 @@ func TestBadRequestsOnlyWarn(t *testing.T) {
 
 // The target starts with nothing, so every row that the snapshot misses shows.
 func TestIncrementalSnapshotUnderWrites(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, toastedTable+"INSERT INTO t SELECT i, i, repeat('x', 3000) || i FROM generate_series(1, 120) i")
 	c := db.capture(Config{Snapshot: sources.SnapshotNever, ChunkRows: 10}).allowUpserts()
 	c.start().catchUp()
@@ -263,6 +275,7 @@ func (c *capture) awaitJobs() {
 
 // A writer that commits between a chunk's read and its commit.
 func TestChunkIsRolledForward(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, toastedTable+"INSERT INTO t SELECT i, 0, repeat('x', 3000) FROM generate_series(1, 4) i")
 	settings, err := Config{URL: db.url.String()}.resolve()
 	must(t, err)
@@ -301,6 +314,7 @@ func TestChunkIsRolledForward(t *testing.T) {
 }
 
 func TestSignalTable(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+`INSERT INTO t SELECT generate_series(1, 4);
 		CREATE TABLE signals (id varchar(42) PRIMARY KEY, type varchar(32) NOT NULL, data varchar(2048))`)
 	c := db.follow(Config{SignalTable: "signals", Tables: sources.Tables{"t"}, ChunkRows: 2}).allowUpserts()

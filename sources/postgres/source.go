@@ -134,12 +134,11 @@ func (s *session) run(ctx context.Context, resuming *atomic.Bool) error {
 // catchUpAndCopy copies what is pending, at a new cut.
 func (s *session) catchUpAndCopy(ctx context.Context) error {
 	s.log.Report(sources.Progress{Phase: sources.Snapshotting, Place: s.state.position.String()})
-	k, err := s.newCut(ctx, "")
-	if err != nil {
-		return err
+	k, err := s.streamToCut(ctx)
+	if k != nil {
+		defer k.conn.close()
 	}
-	defer k.conn.close()
-	if err := s.streamSlot(ctx, k.at); err != nil {
+	if err != nil {
 		return err
 	}
 	return s.copyAt(ctx, k)
@@ -198,6 +197,15 @@ func (s *session) warn(ctx context.Context, format string, args ...any) error {
 	text := fmt.Sprintf(format, args...)
 	s.log.Logger().Warn(text)
 	return s.log.Notify(ctx, event.Warning, text)
+}
+
+// warnOnce warns of a lasting condition, once in a session.
+func (s *session) warnOnce(ctx context.Context, text, remedy string) error {
+	if s.warned[text] {
+		return nil
+	}
+	s.warned[text] = true
+	return s.warn(ctx, "%s; %s", text, remedy)
 }
 
 // Remove drops the slot named in the config, and the publication if the source

@@ -7,9 +7,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/walrill/walrill/event"
@@ -63,13 +60,8 @@ func (s *session) streamSlot(ctx context.Context, limit lsn) error {
 // stream commits the transactions from the position up to limit, and closes c.
 func (s *session) stream(ctx context.Context, c *conn, slot string, limit lsn) error {
 	defer c.close()
-	c.pid.Store(0) // keepalives are due, however busy the server is
-	err := pglogrepl.StartReplication(ctx, c.PgConn, quoteName(slot), s.state.position, pglogrepl.StartReplicationOptions{
-		Mode:       pglogrepl.LogicalReplication,
-		PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(quoteName(s.publication))},
-	})
-	if err != nil {
-		return fmt.Errorf("start streaming from slot %s: %w", slot, err)
+	if err := s.startReplication(ctx, c, slot, s.state.position); err != nil {
+		return err
 	}
 	// The server skips ahead to the slot without a word, and only now can
 	// nobody else move it.
@@ -102,22 +94,11 @@ func (st *stream) receive(ctx context.Context) error {
 	defer st.tx.abort()
 	for {
 		// The feedback goroutine closes the connection when ctx ends.
-		message, err := st.conn.Frontend().Receive()
-		if err != nil {
-			return fmt.Errorf("read the stream: %w", err)
-		}
-		switch m := message.(type) {
-		case *pgproto3.CopyData:
-			err = st.handle(ctx, m.Data)
-		case *pgproto3.ErrorResponse:
-			err = fmt.Errorf("read the stream: %w", pgconn.ErrorResponseToPgError(m))
-		case *pgproto3.NoticeResponse:
-			// PostgreSQL 18 merely warns of a missing publication, and sends nothing.
-			if m.Code == codeUndefinedName || m.Code == codeWrongState {
-				err = fmt.Errorf("read the stream: %s", m.Message)
-			}
-		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			err = errors.New("the server ended the stream")
+		m, err := st.conn.receive()
+		if err == nil && m.data != nil {
+			err = st.decode(ctx, m.at, m.data)
+		} else if err == nil {
+			err = st.keepalive(ctx, m)
 		}
 		if err != nil {
 			return err
@@ -125,38 +106,23 @@ func (st *stream) receive(ctx context.Context) error {
 	}
 }
 
-func (st *stream) handle(ctx context.Context, data []byte) error {
-	if len(data) == 0 {
-		return errMalformed
+func (st *stream) keepalive(ctx context.Context, m walMessage) error {
+	if m.replyRequested {
+		st.feedback.reply()
 	}
-	switch data[0] {
-	case pglogrepl.XLogDataByteID:
-		x, err := pglogrepl.ParseXLogData(data[1:])
-		if err != nil {
+	if st.limit == noLimit {
+		st.report()
+	}
+	if st.tx.open {
+		return nil
+	}
+	st.state.position = max(st.state.position, min(m.at, st.limit))
+	if st.state.position > st.saved && (m.replyRequested || time.Since(st.savedAt) >= idleCommit) {
+		if err := st.save(ctx); err != nil {
 			return err
 		}
-		return st.decode(ctx, x.WALStart, x.WALData)
-	case pglogrepl.PrimaryKeepaliveMessageByteID:
-		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
-		if err != nil {
-			return err
-		}
-		if k.ReplyRequested {
-			st.feedback.reply()
-		}
-		if st.tx.open {
-			return nil
-		}
-		// Every transaction that commits before this point has been sent.
-		st.state.position = max(st.state.position, min(k.ServerWALEnd, st.limit))
-		if st.state.position > st.saved && (k.ReplyRequested || time.Since(st.savedAt) >= idleCommit) {
-			if err := st.save(ctx); err != nil {
-				return err
-			}
-		}
-		return st.between(ctx)
 	}
-	return nil
+	return st.between(ctx)
 }
 
 // save commits the position with whatever edits are pending.

@@ -12,6 +12,7 @@ import (
 )
 
 func TestTransaction(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE h (n int); ALTER TABLE h REPLICA IDENTITY FULL")
 	c := db.follow(Config{})
 	xid := db.one(`INSERT INTO t VALUES (1, 'a'); UPDATE t SET v = 'b'; DELETE FROM t;
@@ -30,6 +31,7 @@ func TestTransaction(t *testing.T) {
 }
 
 func TestLargeTransactionIsWhole(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY, v text)")
 	c := db.follow(Config{})
 	c.stop()
@@ -47,6 +49,7 @@ func TestLargeTransactionIsWhole(t *testing.T) {
 }
 
 func TestAsynchronousCommitIsWaitedFor(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{})
 	for i := range 3 {
@@ -56,6 +59,7 @@ func TestAsynchronousCommitIsWaitedFor(t *testing.T) {
 }
 
 func TestChangedColumns(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY, a text)")
 	c := db.follow(Config{})
 	c.stop()
@@ -72,6 +76,9 @@ func TestChangedColumns(t *testing.T) {
 		"ALTER TABLE t ALTER b TYPE int USING b * 2",
 		"ALTER TABLE t RENAME b TO e",
 		"ALTER TABLE t DROP e, ADD e int",
+		"CREATE TYPE mood AS ENUM ('a'); ALTER TABLE t ADD m mood DEFAULT 'a'",
+		"ALTER TYPE mood RENAME VALUE 'a' TO 'b'",
+		"ALTER TABLE t REPLICA IDENTITY FULL, DROP CONSTRAINT t_pkey",
 		"CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (7); DROP TABLE t; ALTER TABLE u RENAME TO t",
 	} {
 		db.exec(alter)
@@ -81,7 +88,23 @@ func TestChangedColumns(t *testing.T) {
 	}
 }
 
+// A new table's snapshot waits for every open write transaction of the server.
+func TestOpenTransactionDoesNotStopTheStream(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, plainTable)
+	c := db.follow(Config{TablePoll: 10 * time.Millisecond})
+	idle := db.session()
+	idle.exec("BEGIN; INSERT INTO t VALUES (1)")
+	db.exec("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)")
+	eventually(t, "the snapshot is due", func() bool { return c.engine.Stats().Sources[0].Phase == sources.Snapshotting })
+	db.exec("INSERT INTO t VALUES (2); INSERT INTO late VALUES (2)")
+	eventually(t, "the insert is streamed", func() bool { return len(c.drain()) > 0 })
+	idle.exec("COMMIT")
+	c.expectEqual("t", "late")
+}
+
 func TestDroppedTableKeepsItsBacklog(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	c := db.follow(Config{})
 	c.stop()
@@ -91,6 +114,7 @@ func TestDroppedTableKeepsItsBacklog(t *testing.T) {
 }
 
 func TestKeysAndInheritance(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE t (id int PRIMARY KEY, code text NOT NULL UNIQUE); ALTER TABLE t REPLICA IDENTITY USING INDEX t_code_key;
 		CREATE TABLE child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO t VALUES (1, 'a'); INSERT INTO child VALUES (1, 'b')`)
 	c := db.capture(Config{Tables: sources.Tables{"t"}}).start()
@@ -100,6 +124,7 @@ func TestKeysAndInheritance(t *testing.T) {
 }
 
 func TestGeneratedColumnsReadTheSameEverywhere(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int, g int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
 	c := db.capture(Config{}).start()
 	read := c.catchUp()[0]
@@ -121,6 +146,7 @@ func (d *database) via(addr string) string {
 }
 
 func TestSilentConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable)
 	proxy, via := db.proxy()
 	c := db.follow(Config{URL: via, StallTimeout: time.Second})
@@ -130,6 +156,7 @@ func TestSilentConnectionIsReplaced(t *testing.T) {
 }
 
 func TestSlowQueryIsNoStall(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1)")
 	config := Config{URL: db.url.String(), StallTimeout: 300 * time.Millisecond, Where: map[string]string{"t": "pg_sleep(0.7) IS NOT NULL"}}
 	// On a busy machine the look at the backend may itself time out.
@@ -139,10 +166,12 @@ func TestSlowQueryIsNoStall(t *testing.T) {
 }
 
 func TestHeartbeat(t *testing.T) {
+	t.Parallel()
 	newDatabase(t, plainTable).follow(Config{Heartbeat: time.Millisecond}).expectWarning("heartbeat: ")
 }
 
 func TestTemporaryMode(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1)")
 	proxy, via := db.proxy()
 	c := db.capture(Config{URL: via, Temporary: true}).start()

@@ -52,10 +52,11 @@ type attribute struct {
 	Mod       int32
 	NotNull   bool
 	Collation string
-	Generated string // "s" for stored, "v" for virtual
-	Version   string // changes whenever the column is altered
-	Default   bool   // it has a default or is an identity
-	Backfill  bool   // rows older than the column have its default
+	Generated string   // "s" for stored, "v" for virtual
+	Version   string   // changes whenever the column is altered
+	Default   bool     // it has a default or is an identity
+	Labels    []string // of an enum
+	Backfill  bool     // rows older than the column have its default
 }
 
 // A deferrable key is no replica identity, and may be doubled within a transaction.
@@ -70,7 +71,9 @@ const tablesQuery = `SELECT c.oid::int8, n.nspname AS schema, c.relname AS bare,
 	p.oid::int8 AS listed, to_jsonb(p) -> 'prattrs' AS only, FILTER AS filter,
 	(SELECT json_agg(a ORDER BY num) FROM (SELECT attnum AS num, attname AS name, atttypid::int8 AS type,
 		atttypmod AS mod, attnotnull AS notnull, nullif(attcollation, 0)::regcollation::text AS collation,
-		attgenerated AS generated, xmin::text AS version, atthasdef OR attidentity <> '' AS default, atthasmissing AS backfill
+		attgenerated AS generated, xmin::text AS version, atthasdef OR attidentity <> '' AS default, atthasmissing AS backfill,
+		(SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_type y JOIN pg_enum ON enumtypid IN (y.oid, y.typelem, y.typbasetype)
+			WHERE y.oid = atttypid AND atttypid >= 16384) AS labels
 		FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND NOT c.relispartition) a) AS columns
 	FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 	LEFT JOIN pg_publication_rel p ON p.prrelid = c.oid AND p.prpubid = $1::oid
@@ -142,6 +145,15 @@ func (t *table) storage() []*table {
 		return t.leaves
 	}
 	return []*table{t}
+}
+
+// fullIdentity reports whether the server logs whole old rows for any part of t.
+func (t *table) fullIdentity() bool {
+	return slices.ContainsFunc(t.storage(), func(part *table) bool { return part.Identity == "f" })
+}
+
+func holdsAll(set, names []string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(set, name) })
 }
 
 // estimate is the planner's idea of t's rows, or 0.

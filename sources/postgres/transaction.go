@@ -33,9 +33,6 @@ func (tx *transaction) abort() {
 
 // decode handles one message of pgoutput.
 func (st *stream) decode(ctx context.Context, at lsn, b []byte) error {
-	if len(b) == 0 {
-		return errMalformed
-	}
 	kind := pglogrepl.MessageType(b[0])
 	if st.tx.open == (kind == pglogrepl.MessageTypeBegin) {
 		return errMalformed
@@ -86,6 +83,7 @@ func (st *stream) end(ctx context.Context, b []byte) error {
 	// Rows may share an LSN, and go backwards between transactions. Only the
 	// end of a commit is a place to go on from.
 	st.state.position = max(st.state.position, commit.TransactionEndLSN)
+	st.state.last = markOf(&st.tx.begin)
 	for _, signal := range st.tx.signals {
 		if err := st.signal(ctx, signal); err != nil {
 			return err

@@ -84,6 +84,7 @@ func samples() []sample {
 }
 
 func TestTypesReadTheSameEverywhere(t *testing.T) {
+	t.Parallel()
 	var columns, values []string
 	for i, s := range samples() {
 		columns = append(columns, fmt.Sprintf("c%d %s", i, s.typ))
@@ -135,6 +136,7 @@ func TestTypesReadTheSameEverywhere(t *testing.T) {
 }
 
 func TestSchema(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TYPE mood AS ENUM ('b', 'a'); CREATE DOMAIN code AS varchar(5); CREATE SCHEMA "My.Schema";
 		CREATE TABLE "My.Schema"."it's ""x""" (a code, "b c" int8, n numeric(7, 3), at timestamptz(3), i interval day to second, m mood[],
 			PRIMARY KEY ("b c", a) INCLUDE (n)); INSERT INTO "My.Schema"."it's ""x""" VALUES ('x', 1)`)
@@ -154,6 +156,7 @@ func TestSchema(t *testing.T) {
 }
 
 func TestSchemaFollowsTheRows(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TYPE mood AS ENUM ('a'); CREATE TABLE t (id int PRIMARY KEY, m mood, ms mood[], n int)")
 	c := db.follow(Config{})
 	db.exec("INSERT INTO t VALUES (1, 'a', '{a}', 1)")
@@ -170,6 +173,7 @@ func TestSchemaFollowsTheRows(t *testing.T) {
 }
 
 func TestEncodings(t *testing.T) {
+	t.Parallel()
 	for encoding, want := range map[string][2]string{"LATIN1": {`"é"`, ""}, "SQL_ASCII": {`"\ufffd"`, "\xe9"}} {
 		t.Run(encoding, func(t *testing.T) {
 			const insert = `INSERT INTO t VALUES (%d, convert_from('\xe9', current_setting('server_encoding')))`

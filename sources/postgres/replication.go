@@ -1,0 +1,72 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// startReplication asks for the transactions that commit at from or later.
+//
+// Protocol 1 has the server hold a large transaction until it commits, so
+// nothing that arrives is ever rolled back.
+func (s *session) startReplication(ctx context.Context, c *conn, slot string, from lsn) error {
+	c.pid.Store(0) // keepalives are due, however busy the server is
+	err := pglogrepl.StartReplication(ctx, c.PgConn, quoteName(slot), from, pglogrepl.StartReplicationOptions{
+		Mode:       pglogrepl.LogicalReplication,
+		PluginArgs: []string{"proto_version '1'", "publication_names " + quoteText(quoteName(s.publication))},
+	})
+	if err != nil {
+		return fmt.Errorf("start streaming from slot %s: %w", slot, err)
+	}
+	return nil
+}
+
+// A walMessage is a message of pgoutput, or with no data a keepalive, which
+// says that every transaction that commits before at has been sent.
+type walMessage struct {
+	at             lsn
+	data           []byte // valid until the next message
+	replyRequested bool
+}
+
+// receive returns the next message of a replication stream. It takes no
+// context, which would cost more than the rest: close the connection to end it.
+func (c *conn) receive() (walMessage, error) {
+	for {
+		message, err := c.Frontend().Receive()
+		switch m := message.(type) {
+		case *pgproto3.CopyData:
+			return parseWALMessage(m.Data)
+		case *pgproto3.ErrorResponse:
+			err = pgconn.ErrorResponseToPgError(m)
+		case *pgproto3.NoticeResponse:
+			// PostgreSQL 18 merely warns of a missing publication, and sends nothing.
+			if m.Code == codeUndefinedName || m.Code == codeWrongState {
+				err = errors.New(m.Message)
+			}
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			err = errors.New("the server ended it")
+		}
+		if err != nil {
+			return walMessage{}, fmt.Errorf("read the stream: %w", err)
+		}
+	}
+}
+
+func parseWALMessage(b []byte) (walMessage, error) {
+	if len(b) > 0 && b[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
+		k, err := pglogrepl.ParsePrimaryKeepaliveMessage(b[1:])
+		return walMessage{at: k.ServerWALEnd, replyRequested: k.ReplyRequested}, err
+	}
+	if len(b) > 0 && b[0] == pglogrepl.XLogDataByteID {
+		if x, err := pglogrepl.ParseXLogData(b[1:]); err == nil && len(x.WALData) > 0 {
+			return walMessage{at: x.WALStart, data: x.WALData}, nil
+		}
+	}
+	return walMessage{}, errMalformed
+}
