@@ -1,0 +1,242 @@
+package vertica
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/internal/verticadb"
+	"github.com/walrill/walrill/sources"
+)
+
+// Config says what to capture. Only URL is required. Each other field is also
+// a parameter of the URL, in snake case; a field that is set wins. Maps are
+// keyed by a table's name or pattern, and are written name.TABLE=value.
+type Config struct {
+	URL    string         // vertica://user:password@host:5433/database
+	Tables sources.Tables // all that the user may read, if empty; case is ignored
+
+	// Key chooses a table's key columns, in place of its primary key.
+	Key map[string][]string
+	// Where limits a table's rows, in the snapshot and after it. A condition
+	// must depend on the row alone. A row that crosses it is inserted or deleted.
+	Where map[string]string
+	// SnapshotOnly names tables that are copied once. They need no key.
+	SnapshotOnly sources.Tables
+	// TechnicalFields adds TRANSACTION_ID, TRANSACTION_TIMESTAMP and
+	// TRANSACTION_OPERATION to each row.
+	TechnicalFields bool
+
+	Snapshot        sources.SnapshotMode
+	SnapshotReaders int // the sessions that read one table; 4 by default
+	// Ranges has a table's snapshot read by ranges of a column.
+	Ranges map[string]Ranges
+
+	PageBytes  int64 // the most that one query returns; 8 MiB by default
+	ChunkRows  int   // the most rows that it returns; no limit by default
+	DeleteKeys int   // the most keys held to find deletes; 1,000,000 by default
+
+	PollInterval  time.Duration            // 500 ms by default
+	PollIntervals map[string]time.Duration // by table; poll_interval.TABLE in a URL
+	// AuditInterval is how often the catalog and the keys are looked at while
+	// the epoch stands still, as it may after a TRUNCATE; 10 s by default.
+	AuditInterval time.Duration
+	// ContentAuditInterval is how often all columns are summed, to find values
+	// that changed without a new epoch; at each start and hourly by default.
+	ContentAuditInterval time.Duration
+	Heartbeat            time.Duration // how often to log a heartbeat; never by default
+
+	OnLostHistory sources.LossPolicy
+	// MinHistoryRetention is the HistoryRetentionTime that the database must
+	// have; an hour by default. If negative (0 in a URL), any will do.
+	MinHistoryRetention time.Duration
+
+	Nodes       []string // host:port of other nodes, tried in turn
+	MaxSessions int      // a cap on SnapshotReaders; 100 by default
+	NoPool      bool     // log in for each statement; pool=false in a URL
+
+	// TLS encrypts, and checks the server's certificate. Any file implies it.
+	TLS                                 bool
+	TLSCA, TLSCert, TLSKey, TLSPassword string
+
+	ConnectTimeout time.Duration // for a login; 10 s by default
+	RequestTimeout time.Duration // for a statement; 10 min by default
+	StallTimeout   time.Duration // for the query of the epoch, which starts each poll; 30 s by default
+}
+
+// Ranges cuts a table before each of Bounds, which are values of Column in
+// rising order. In a URL it is ranges.TABLE=column:bound,bound.
+type Ranges struct {
+	Column string
+	Bounds []string
+}
+
+// Validate reports any mistake that can be found without connecting.
+func (c Config) Validate() error {
+	_, err := c.resolve()
+	return err
+}
+
+// settings is a Config with its URL read and its defaults filled in.
+type settings struct {
+	Config
+	endpoint *verticadb.Endpoint
+}
+
+func (c Config) resolve() (*settings, error) {
+	endpoint, q, err := verticadb.Parse(c.URL, verticadb.Options{
+		Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
+		Files: tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
+	})
+	if err != nil {
+		return nil, err
+	}
+	u, err := readParameters(q)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.Tables) == 0 {
+		c.Tables = u.Tables
+	}
+	if len(c.SnapshotOnly) == 0 {
+		c.SnapshotOnly = u.SnapshotOnly
+	}
+	c.Key, c.Where, c.Ranges = merge(u.Key, c.Key), merge(u.Where, c.Where), merge(u.Ranges, c.Ranges)
+	c.PollIntervals = merge(u.PollIntervals, c.PollIntervals)
+	c.TechnicalFields, c.NoPool = c.TechnicalFields || u.TechnicalFields, c.NoPool || u.NoPool
+	c.Snapshot = cmp.Or(c.Snapshot, u.Snapshot, sources.SnapshotInitial)
+	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, u.SnapshotReaders, 4)
+	c.PageBytes = cmp.Or(c.PageBytes, u.PageBytes, 8<<20)
+	c.ChunkRows = cmp.Or(c.ChunkRows, u.ChunkRows, 1<<31-1)
+	c.DeleteKeys = cmp.Or(c.DeleteKeys, u.DeleteKeys, 1_000_000)
+	c.PollInterval = cmp.Or(c.PollInterval, u.PollInterval, 500*time.Millisecond)
+	c.AuditInterval = cmp.Or(c.AuditInterval, u.AuditInterval, 10*time.Second)
+	c.ContentAuditInterval = cmp.Or(c.ContentAuditInterval, u.ContentAuditInterval, time.Hour)
+	c.Heartbeat = cmp.Or(c.Heartbeat, u.Heartbeat)
+	c.OnLostHistory = cmp.Or(c.OnLostHistory, u.OnLostHistory, sources.Reload)
+	c.MinHistoryRetention = cmp.Or(c.MinHistoryRetention, u.MinHistoryRetention)
+	c.MaxSessions = cmp.Or(c.MaxSessions, u.MaxSessions, 100)
+	c.StallTimeout = cmp.Or(c.StallTimeout, u.StallTimeout, 30*time.Second)
+	c.SnapshotReaders = min(c.SnapshotReaders, c.MaxSessions)
+	return &settings{c, endpoint}, c.check()
+}
+
+func snapshotModes() []sources.SnapshotMode {
+	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
+}
+
+func readParameters(q *params.Query) (Config, error) {
+	c := Config{
+		Key: map[string][]string{}, Ranges: map[string]Ranges{}, PollIntervals: map[string]time.Duration{},
+		MinHistoryRetention: time.Hour,
+	}
+	var keys, ranges, intervals map[string]string
+	pool := true
+	q.List("tables", (*[]string)(&c.Tables))
+	q.List("snapshot_only", (*[]string)(&c.SnapshotOnly))
+	q.Map("key", &keys)
+	q.Map("where", &c.Where)
+	q.Map("ranges", &ranges)
+	q.Map("poll_interval", &intervals)
+	q.Bool("technical_fields", &c.TechnicalFields)
+	q.Bool("pool", &pool)
+	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
+	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
+	q.Int("snapshot_readers", &c.SnapshotReaders)
+	q.Size("page_bytes", &c.PageBytes)
+	q.Int("chunk_rows", &c.ChunkRows)
+	q.Int("delete_keys", &c.DeleteKeys)
+	q.Int("max_sessions", &c.MaxSessions)
+	q.Duration("poll_interval", &c.PollInterval)
+	q.Duration("audit_interval", &c.AuditInterval)
+	q.Duration("content_audit_interval", &c.ContentAuditInterval)
+	q.Duration("heartbeat", &c.Heartbeat)
+	q.Duration("min_history_retention", &c.MinHistoryRetention)
+	q.Duration("stall_timeout", &c.StallTimeout)
+
+	c.NoPool = !pool
+	errs := []error{q.Err()}
+	for table, list := range keys {
+		c.Key[table] = sources.ParseTables(list)
+	}
+	for table, text := range ranges {
+		column, bounds, _ := strings.Cut(text, ":")
+		c.Ranges[table] = Ranges{strings.TrimSpace(column), sources.ParseTables(bounds)}
+	}
+	for table, text := range intervals {
+		var err error
+		if c.PollIntervals[table], err = params.ParseDuration(text); err != nil {
+			errs = append(errs, fmt.Errorf("poll_interval.%s: %w", table, err))
+		}
+	}
+	return c, errors.Join(errs...)
+}
+
+func merge[V any](base, over map[string]V) map[string]V {
+	merged := map[string]V{}
+	maps.Copy(merged, base)
+	maps.Copy(merged, over)
+	return merged
+}
+
+func (c Config) check() error {
+	var errs []error
+	refuse := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
+	if min(c.SnapshotReaders, c.ChunkRows, c.DeleteKeys) < 0 || c.PageBytes < 0 ||
+		min(c.PollInterval, c.AuditInterval, c.ContentAuditInterval, c.Heartbeat, c.StallTimeout) < 0 {
+		refuse("counts, sizes and intervals cannot be negative")
+	}
+	if !slices.Contains(snapshotModes(), c.Snapshot) {
+		refuse("snapshot: %q is not one of %q", c.Snapshot, snapshotModes())
+	}
+	if c.OnLostHistory != sources.Reload && c.OnLostHistory != sources.Fail {
+		refuse("on_lost_history: %q is neither reload nor fail", c.OnLostHistory)
+	}
+	for table, key := range c.Key {
+		if len(key) == 0 {
+			refuse("key.%s names no column", table)
+		}
+	}
+	for table, r := range c.Ranges {
+		if r.Column == "" || len(r.Bounds) == 0 {
+			refuse("ranges.%s needs a column and its bounds, as in id:1000,2000", table)
+		}
+	}
+	for table, d := range c.PollIntervals {
+		if d <= 0 {
+			refuse("poll_interval.%s must be more than 0", table)
+		}
+	}
+	for table, condition := range c.Where {
+		if err := checkCondition(condition, true); err != nil {
+			refuse("where.%s: %w", table, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// selects is Tables.Match without regard to case, and false for no patterns.
+func selects(patterns sources.Tables, table string) bool {
+	return slices.ContainsFunc(patterns, func(p string) bool {
+		return sources.Tables{verticadb.Fold(p)}.Match(verticadb.Fold(table))
+	})
+}
+
+// matching returns the values for a table, that of the most specific pattern first.
+func matching[V any](byPattern map[string]V, table string) (values []V) {
+	patterns := slices.SortedFunc(maps.Keys(byPattern), func(a, b string) int {
+		return cmp.Or(strings.Count(a, "*")-strings.Count(b, "*"), len(b)-len(a), strings.Compare(a, b))
+	})
+	for _, pattern := range patterns {
+		if selects(sources.Tables{pattern}, table) {
+			values = append(values, byPattern[pattern])
+		}
+	}
+	return values
+}

@@ -1,0 +1,124 @@
+package vertica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/sources"
+)
+
+// poll commits the windows of all tables that are due as one transaction, so
+// that tables with the same interval stay consistent with each other.
+func (r *run) poll(ctx context.Context, now clock, mark sources.Mark, thorough bool) error {
+	var due, suspect []*table
+	for _, t := range r.tables {
+		p, last := r.positions[t.id()], r.timers(t)
+		if t.snapshotOnly || p.Stage != following || !thorough && r.now.Sub(last.polled) < t.interval {
+			continue
+		}
+		if due = append(due, t); thorough || p.Epoch != now.epoch || r.now.Sub(last.audited) >= r.AuditInterval {
+			suspect = append(suspect, t)
+		}
+	}
+	if len(suspect) > 0 {
+		if err := r.advance(ctx, suspect, now); err != nil {
+			return err
+		}
+	}
+	for _, t := range due {
+		if err := r.auditContent(ctx, t); err != nil {
+			return t.wrap(err)
+		}
+		r.timers(t).polled, r.timers(t).reached = r.now, mark
+	}
+	return nil
+}
+
+// advance commits a window for each of tables.
+func (r *run) advance(ctx context.Context, tables []*table, now clock) error {
+	tx := r.log.Begin()
+	defer tx.Abort()
+	label := &event.Tx{ID: strconv.FormatInt(now.epoch, 10), Time: now.time, Commit: uint64(now.epoch)}
+	place := event.Place{Offset: label.Commit}
+	emit := func(row *row) error {
+		row.Tx, row.Place = label, place
+		if place.Row++; r.TechnicalFields && row.Op != event.Delete {
+			row.addTechnicalFields(now.epoch, now.time)
+		}
+		return tx.Add(ctx, row.Change)
+	}
+	moved, losses := positions{}, map[*table]lostHistory{}
+	for _, t := range tables {
+		w, emitted := window{database: r.database, table: t, from: r.positions[t.id()], to: now, emit: emit}, place.Row
+		p, err := w.run(ctx)
+		if lost, ok := errors.AsType[lostHistory](err); ok {
+			if losses[t] = lost; place.Row == emitted {
+				continue
+			}
+			moved = nil // its rows are mixed with the others': all go
+			break
+		} else if err != nil {
+			return t.wrap(err)
+		}
+		if p.Epoch != w.from.Epoch || p.Versions != w.from.Versions {
+			moved[t.id()] = p
+		}
+	}
+	if err := r.recheck(ctx, tables); err != nil {
+		return err
+	}
+	if len(moved) > 0 {
+		if err := r.save(ctx, tx, moved, sources.Batch{}); err != nil {
+			return err
+		}
+		r.log.Logger().Debug("window", "epoch", now.epoch, "tables", len(moved), "changes", place.Row)
+	}
+	for _, t := range tables {
+		if r.timers(t).audited = r.now; losses[t] != "" {
+			if err := r.lose(ctx, t, string(losses[t])); err != nil {
+				return err
+			}
+		}
+	}
+	if moved == nil {
+		return errShifted
+	}
+	return nil
+}
+
+// recheck makes sure that no DDL has changed what the reads of tables meant:
+// a historical query shows today's columns, under today's names.
+func (r *run) recheck(ctx context.Context, tables []*table) error {
+	if err := r.refreshCatalog(ctx); err != nil {
+		return err
+	}
+	shapes := make(map[string]shape, len(r.tables))
+	for _, t := range r.tables {
+		shapes[t.id()] = t.shape
+	}
+	for _, t := range tables {
+		if shapes[t.id()] != t.shape {
+			return fmt.Errorf("table %s was altered: %w", t.name, errShifted)
+		}
+	}
+	return nil
+}
+
+// auditContent compares all of a table's values with what was sent, if it is time.
+func (r *run) auditContent(ctx context.Context, t *table) error {
+	p, last := r.positions[t.id()], r.timers(t)
+	if p.Stage != following || r.now.Sub(last.contentAudited) < r.ContentAuditInterval {
+		return nil
+	}
+	same, err := r.holds(ctx, t.whole(), p.Epoch, p.content())
+	if err != nil {
+		return err
+	}
+	if last.contentAudited = r.now; same {
+		return nil
+	}
+	return r.lose(ctx, t, "values changed without a new epoch, as by REFRESH_COLUMNS or a partition swap")
+}

@@ -1,0 +1,124 @@
+package vertica
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/verticadb"
+	"github.com/walrill/walrill/sources"
+)
+
+// A Source captures one database. It implements [sources.Snapshotter],
+// [sources.Checker] and [sources.Scanner].
+type Source struct {
+	settings *settings
+	err      error // of the Config
+
+	// recopied says that the snapshot of mode "always" has been set going,
+	// so that a mere reconnect does not start another.
+	recopied atomic.Bool
+}
+
+// New returns a source. It does no I/O: a mistake in c is reported by each method.
+func New(c Config) *Source {
+	s, err := c.resolve()
+	return &Source{settings: s, err: sources.Permanent(err)}
+}
+
+// Run implements [sources.Source].
+func (s *Source) Run(ctx context.Context, log sources.Log) error {
+	if s.err != nil {
+		return s.err
+	}
+	r := &run{database: &database{s.settings, newPool(s.settings)}, log: log, clocks: map[string]*timers{}, warned: map[string]bool{}}
+	defer r.close()
+	err := r.start(ctx)
+	if err == nil && s.settings.Snapshot == sources.SnapshotAlways && !s.recopied.Load() {
+		err = r.outdateAll(ctx)
+		s.recopied.Store(err == nil)
+	}
+	if err == nil {
+		err = r.follow(ctx)
+	}
+	if ctx.Err() != nil {
+		s.recopied.Store(false)
+		return ctx.Err()
+	}
+	return err
+}
+
+// inspect reads the selected tables, or only some, for a scan, which needs no key and adds no field.
+func (s *Source) inspect(ctx context.Context, only sources.Tables, f func(*database, []*table) error) error {
+	if s.err != nil {
+		return s.err
+	}
+	settings := *s.settings
+	settings.Snapshot, settings.TechnicalFields = sources.SnapshotInitialOnly, false
+	if only != nil {
+		settings.Tables = only
+	}
+	d := &database{&settings, newPool(&settings)}
+	defer d.close()
+	tables, err := d.readCatalog(ctx)
+	if err != nil {
+		return err
+	}
+	return f(d, tables)
+}
+
+// Tables implements [sources.Scanner].
+func (s *Source) Tables(ctx context.Context) (list []sources.Table, err error) {
+	err = s.inspect(ctx, nil, func(_ *database, tables []*table) error {
+		for _, t := range tables {
+			if t.named || !t.timeless {
+				list = append(list, sources.Table{Name: t.name, Schema: t.schema})
+			}
+		}
+		return nil
+	})
+	return list, err
+}
+
+// Scan implements [sources.Scanner]. It reads the table at the latest epoch.
+func (s *Source) Scan(ctx context.Context, name string, visit func(*event.Change) error) error {
+	return s.inspect(ctx, sources.Tables{name}, func(d *database, tables []*table) error {
+		for _, t := range tables {
+			if t.id() == verticadb.Fold(name) {
+				return t.wrap(d.scan(ctx, t, visit))
+			}
+		}
+		return sources.Permanent(fmt.Errorf("table %s does not exist, or may not be read by this user", name))
+	})
+}
+
+func (d *database) scan(ctx context.Context, t *table, visit func(*event.Change) error) error {
+	if err := t.problem(); err != nil {
+		return err
+	}
+	now, err := d.readClock(ctx)
+	if err != nil {
+		return err
+	}
+	c, err := d.survey(ctx, t.whole(), question{at: now.epoch, deep: true})
+	if err != nil {
+		return err
+	}
+	return d.readAll(ctx, t.whole(), now.epoch, c, func(r *row) error {
+		r.Op, r.Place.Offset = event.Read, uint64(now.epoch)
+		return visit(&r.Change)
+	})
+}
+
+// wrap names the table in an error. A statement that the server rejects for
+// another reason than DDL will always be rejected.
+func (t *table) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("table %s: %w", t.name, err); verticadb.Rejected(err) && !shifted(err) {
+		return sources.Permanent(err)
+	}
+	return err
+}
