@@ -48,6 +48,7 @@ func TestMain(m *testing.M) {
 type counter struct {
 	host, database string
 	rows, pad      int
+	census         string // a data directory, whose consumers it counts as it starts
 }
 
 func openCounter(rawURL string) (sources.Source, error) {
@@ -59,6 +60,7 @@ func openCounter(rawURL string) (sources.Source, error) {
 	q := params.NewQuery(u)
 	q.Int("rows", &c.rows)
 	q.Int("pad", &c.pad)
+	q.String("census", &c.census)
 	q.List("tables", new([]string))
 	q.Map("where", new(map[string]string))
 	return c, q.Err()
@@ -77,6 +79,9 @@ func (c *counter) Check(context.Context) (sources.Report, error) {
 }
 
 func (c *counter) Run(ctx context.Context, log sources.Log) error {
+	if c.census != "" {
+		log.Logger().Info("census", "consumers", len(dirStats(c.census)().Consumers))
+	}
 	if _, err := c.Check(ctx); err != nil {
 		return err
 	}

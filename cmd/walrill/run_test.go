@@ -59,12 +59,12 @@ func TestAnotherDatabaseIsRefusedUnlessNamed(t *testing.T) {
 func TestEveryConsumerHoldsTheLogBeforeASourceStarts(t *testing.T) {
 	s := newSandbox(t)
 	names := strings.Split("stuvwxyz", "")
-	config := "dir: d\nsegment_size: 64KiB\nretain_bytes: 0\nsources:\n  s: counter://h?rows=60&pad=20000\nconsumers:\n"
+	config := "dir: d\nsegment_size: 64KiB\nretain_bytes: 0\nsources:\n  s: counter://h?rows=60&pad=20000&census=" + s.path("d") + "\nconsumers:\n"
 	for _, name := range names {
 		config += "  " + name + ": file:" + name + "\n"
 	}
 	s.write("w.yaml", config)
-	s.run(0, "run --config ~/w.yaml --once")
+	s.fails(0, "run --config ~/w.yaml --once", "consumers=8")
 	for _, name := range names {
 		s.holdsRows(s.read(name), 1, 60)
 	}
