@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/walrill/walrill/internal/jsonx"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 )
@@ -19,6 +21,23 @@ type position struct {
 	Witness binlog.Witness `json:"witness"`
 	// GTIDs is nil on a server without them, and otherwise decides where to go on.
 	GTIDs *string `json:"gtids,omitempty"`
+}
+
+// appendJSON is json.Marshal without the reflection, since every transaction
+// carries a position.
+func (p *position) appendJSON(dst []byte) []byte {
+	place := func(dst []byte, p binlog.Place) []byte {
+		dst = jsonx.AppendString(append(dst, `{"file":`...), p.File)
+		return strconv.AppendUint(append(dst, `,"offset":`...), p.Offset, 10)
+	}
+	dst = jsonx.AppendString(append(dst, `{"server":`...), p.Server)
+	dst = place(append(dst, `,"place":`...), p.Place)
+	dst = place(append(dst, `},"witness":`...), p.Witness.Place)
+	dst = append(strconv.AppendUint(append(dst, `,"sum":`...), uint64(p.Witness.Sum), 10), '}')
+	if p.GTIDs != nil {
+		dst = jsonx.AppendString(append(dst, `,"gtids":`...), *p.GTIDs)
+	}
+	return append(dst, '}')
 }
 
 // now returns the position of a stream that starts at this moment.

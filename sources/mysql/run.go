@@ -39,6 +39,7 @@ type run struct {
 	position position
 	gtids    gomysql.GTIDSet // stands in for position.GTIDs; nil without them
 	moved    bool            // since the position was saved
+	encoded  []byte          // as last saved
 	// at is where this session's reader stands. It starts out behind the
 	// position, as the server skips the GTIDs that we have.
 	at    binlog.Place
@@ -163,8 +164,8 @@ func (r *run) savePosition() {
 	if r.position.GTIDs = nil; r.gtids != nil {
 		r.position.GTIDs = new(r.gtids.String())
 	}
-	r.out.put(positionKey, &r.position)
-	r.moved = false
+	r.encoded = r.position.appendJSON(r.encoded[:0])
+	r.out.edits.Put[positionKey], r.moved = r.encoded, false
 }
 
 // commit commits what has been gathered, as true at the stream's position.
