@@ -1,0 +1,131 @@
+package kafkasink
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/walrill/walrill/consumer/debezium"
+	"github.com/walrill/walrill/internal/kafkaconn"
+	"github.com/walrill/walrill/internal/message"
+	"github.com/walrill/walrill/internal/topic"
+)
+
+// Config says where and how to send. Each field after Name is also a parameter
+// of the URL, in snake case; a field that is set wins.
+type Config struct {
+	// URL is kafka://[user:password@]host:9092. The parameter tls turns TLS on,
+	// as do tls_ca, tls_cert and tls_key.
+	URL string
+	// Name is the consumer's name; "walrill" by default. Two sinks with one
+	// prefix and name fence each other.
+	Name string
+
+	// Prefix starts every topic's name; "walrill" by default.
+	Prefix string
+	// Format is "debezium" (the default), "walrill" or "json".
+	Format string
+	// Debezium shapes that format. Its Wrapper is WithSchema by default.
+	Debezium debezium.Config
+
+	Nodes []string    // more brokers to try first contact with
+	TLS   *tls.Config // in place of the tls parameters
+	SASL  string      // "plain", "scram-sha-256" or "scram-sha-512"
+
+	// Partitions and Replicas of a new topic are the broker's defaults if 0.
+	Partitions, Replicas int
+	// Topic holds settings for a new topic, such as retention.ms. In a URL each
+	// is written topic.NAME=VALUE.
+	Topic map[string]string
+	// Compression is "snappy" (the default), "lz4", "zstd", "gzip" or "none".
+	Compression string
+	// MaxMessageBytes is the size of the largest message, 1 MB by default. A
+	// larger one is a permanent error. If set, new topics get it as their limit.
+	MaxMessageBytes int64
+
+	ConnectTimeout time.Duration // 10 s by default
+	// RequestTimeout is how long a call may make no progress; 30 s by default.
+	RequestTimeout time.Duration
+	// TransactionTimeout is how long a killed sink can hold up readers; one
+	// minute by default. A source's transaction that takes over a third of it
+	// to send is committed in parts.
+	TransactionTimeout time.Duration
+}
+
+// settings is a Config with the URL and the defaults filled in.
+type settings struct {
+	Config
+	cluster  kafkaconn.Cluster
+	messages message.Config
+	codec    kgo.CompressionCodec
+}
+
+// Validate reports a mistake in c, without I/O.
+func (c Config) Validate() error {
+	_, err := c.settle()
+	return err
+}
+
+func (c Config) settle() (*settings, error) {
+	s := &settings{
+		Config:   c,
+		cluster:  kafkaconn.Cluster{Nodes: c.Nodes, TLS: c.TLS, SASL: c.SASL, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
+		messages: message.Config{Format: c.Format, Prefix: c.Prefix, Debezium: c.Debezium},
+	}
+	q, err := s.cluster.Read(c.URL)
+	if err != nil {
+		return nil, fmt.Errorf("kafka: %w", err)
+	}
+	formatErr := s.messages.Read(q, message.Debezium)
+	s.messages.Debezium.Wrapper = cmp.Or(s.messages.Debezium.Wrapper, debezium.WithSchema)
+
+	var u Config
+	q.Int("partitions", &u.Partitions)
+	q.Int("replicas", &u.Replicas)
+	q.Map("topic", &u.Topic)
+	q.String("compression", &u.Compression)
+	q.Size("max_message_bytes", &u.MaxMessageBytes)
+	q.Duration("transaction_timeout", &u.TransactionTimeout)
+	s.Name = cmp.Or(c.Name, "walrill")
+	s.Partitions, s.Replicas = cmp.Or(c.Partitions, u.Partitions), cmp.Or(c.Replicas, u.Replicas)
+	s.Compression = strings.ToLower(cmp.Or(c.Compression, u.Compression, "snappy"))
+	s.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, u.MaxMessageBytes)
+	s.TransactionTimeout = cmp.Or(c.TransactionTimeout, u.TransactionTimeout, time.Minute)
+	if s.Topic == nil {
+		s.Topic = u.Topic
+	}
+	return s, s.cluster.Explain(errors.Join(q.Err(), formatErr, s.check()))
+}
+
+func (s *settings) check() error {
+	var known bool
+	s.codec, known = map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(),
+		"zstd": kgo.ZstdCompression(), "gzip": kgo.GzipCompression(),
+	}[s.Compression]
+	switch {
+	case !known:
+		return fmt.Errorf("the compression %q is not snappy, lz4, zstd, gzip or none", s.Compression)
+	case topic.Clean(s.Name) != s.Name || len(s.Name) > 100:
+		return fmt.Errorf("the name %q must be at most 100 of A-Z a-z 0-9 . _ -", s.Name)
+	case s.Partitions < 0 || s.Partitions > math.MaxInt32 || s.Replicas < 0 || s.Replicas > math.MaxInt16:
+		return errors.New("partitions or replicas is out of range")
+	case s.Partitions > 1 && s.messages.Format == message.Walrill:
+		return errors.New("the walrill format keeps a table in one partition; leave partitions out")
+	case s.MaxMessageBytes != 0 && (s.MaxMessageBytes < 1<<10 || s.MaxMessageBytes > 512<<20):
+		return errors.New("max_message_bytes must be from 1KiB to 512MiB")
+	case s.TransactionTimeout < time.Second || s.cluster.ConnectTimeout < 0 || s.cluster.RequestTimeout < 0:
+		return errors.New("transaction_timeout must be at least 1s, and no timeout may be negative")
+	}
+	return nil
+}
+
+func (s *settings) identity() string    { return s.messages.Prefix + "." + s.Name }
+func (s *settings) cursorTopic() string { return "__walrill-cursor." + s.identity() }
+func (s *settings) messageLimit() int   { return int(cmp.Or(s.MaxMessageBytes, 1_000_000)) }

@@ -1,0 +1,210 @@
+package kafkasink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/message"
+)
+
+const (
+	bufferBytes = 32 << 20 // what may wait for the brokers, besides one message
+	// batchOverhead is room for the framing of a batch that holds one message.
+	batchOverhead = 512
+	slabBytes     = 256 << 10
+	slabRecords   = 256
+)
+
+// A producer is one epoch of the transactional id. After an error it is
+// replaced, never repaired, so that nothing from before can be committed.
+type producer struct {
+	*settings
+	client *kgo.Client
+	failed bool
+	topics map[string]bool // those known to exist
+
+	// Records outlive the call that sent them, so they get a context that ends
+	// only if a call's context ends during that call, or the watchdog fires.
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	watchdog *time.Timer
+
+	began     time.Time // when the open transaction did; zero if there is none
+	history   event.History
+	position  event.Position
+	unchecked int // bytes sent since checkIn
+
+	promise func(*kgo.Record, error)
+	refused atomic.Pointer[error] // the first record's error
+
+	// The client keeps records until they are acknowledged. They are cut from
+	// slabs, which the garbage collector frees when that is so of them all.
+	records []kgo.Record
+	bytes   []byte
+}
+
+func newProducer(s *settings) (*producer, error) {
+	partitioner := kgo.StickyKeyPartitioner(nil) // murmur2, as in Kafka's own client
+	if s.messages.Format == message.Walrill {
+		partitioner = kgo.ManualPartitioner()
+	}
+	limit := s.messageLimit() + batchOverhead
+	client, err := s.cluster.NewClient(
+		kgo.TransactionalID("walrill."+s.identity()), kgo.TransactionTimeout(s.TransactionTimeout),
+		kgo.RecordPartitioner(cursorPartitioner{partitioner, s.cursorTopic()}), kgo.ProducerBatchCompression(s.codec),
+		kgo.ProducerBatchMaxBytes(int32(limit)), kgo.BrokerMaxWriteBytes(int32(max(100<<20, limit+1<<20))),
+		kgo.MaxBufferedBytes(bufferBytes+limit), kgo.MaxBufferedRecords(100_000),
+	)
+	if err != nil {
+		return nil, err
+	}
+	p := &producer{settings: s, client: client, topics: map[string]bool{}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	p.promise = func(r *kgo.Record, err error) {
+		if err != nil {
+			p.refused.CompareAndSwap(nil, new(fmt.Errorf("topic %s: %w", r.Topic, err)))
+		}
+	}
+	return p, nil
+}
+
+// watched runs f until ctx ends or the brokers stall.
+func (p *producer) watched(ctx context.Context, f func(*producer) error) error {
+	timeout := p.cluster.RequestTimeout
+	p.watchdog = time.AfterFunc(timeout, func() { p.cancel(fmt.Errorf("no progress for %v", timeout)) })
+	stop := context.AfterFunc(ctx, func() { p.cancel(ctx.Err()) })
+	err := ctx.Err()
+	if err == nil {
+		err = f(p)
+	}
+	if running := p.watchdog.Stop(); !stop() || !running {
+		<-p.ctx.Done()
+		// Unacknowledged records are now doomed, even if f saw no error.
+		if err == nil || errors.Is(err, context.Canceled) {
+			err = context.Cause(p.ctx)
+		}
+	}
+	p.failed = err != nil
+	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
+		return fmt.Errorf("%w; the transaction timed out, or another process sends as %q too", err, p.identity())
+	}
+	return err
+}
+
+// start takes the transactional id over.
+func (p *producer) start() error {
+	if err := p.ensureTopic(p.cursorTopic()); err != nil {
+		return err
+	}
+	_, _, err := p.client.ProducerID(p.ctx)
+	return err
+}
+
+// send adds all of one entry's messages to the transaction.
+func (p *producer) send(messages []message.Message, h event.History, at event.Position) error {
+	if len(messages) == 0 {
+		return nil
+	}
+	if p.unchecked > slabBytes {
+		if err := p.checkIn(); err != nil {
+			return err
+		}
+	}
+	if len(p.records) < len(messages) {
+		p.records = make([]kgo.Record, slabRecords+len(messages))
+	}
+	if p.began.IsZero() {
+		if err := p.client.BeginTransaction(); err != nil {
+			return err
+		}
+		p.began = time.Now()
+	}
+	for _, m := range messages {
+		if err := p.ensureTopic(m.Topic); err != nil {
+			return err
+		}
+		r := &p.records[0]
+		p.records = p.records[1:]
+		r.Topic, r.Key, r.Value = m.Topic, p.keep(m.Key), p.keep(m.Value)
+		size := len(r.Key) + len(r.Value)
+		for _, h := range m.Headers {
+			r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: p.keep(h.Value)})
+			size += len(h.Name) + len(h.Value)
+		}
+		if size > p.messageLimit() {
+			return fmt.Errorf("its message has %d bytes and the limit is %d: %w", size, p.messageLimit(), kerr.MessageTooLarge)
+		}
+		p.unchecked += size
+		p.client.Produce(p.ctx, r, p.promise)
+	}
+	p.history, p.position = h, at
+	return nil
+}
+
+// checkIn reports progress, and commits before the broker would give up on the
+// transaction. A source's transaction that outlasted it could never be sent.
+func (p *producer) checkIn() error {
+	p.unchecked = 0
+	p.watchdog.Reset(p.cluster.RequestTimeout)
+	if !p.began.IsZero() && time.Since(p.began) > p.TransactionTimeout/3 {
+		return p.commit()
+	}
+	return p.refusal()
+}
+
+func (p *producer) keep(b []byte) []byte {
+	if len(b) == 0 {
+		return nil
+	}
+	if len(b) > cap(p.bytes)-len(p.bytes) {
+		p.bytes = make([]byte, 0, max(slabBytes, len(b)))
+	}
+	start := len(p.bytes)
+	p.bytes = append(p.bytes, b...)
+	return p.bytes[start:len(p.bytes):len(p.bytes)]
+}
+
+func (p *producer) refusal() error {
+	if err := p.refused.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (p *producer) commit() error {
+	if p.began.IsZero() {
+		return nil
+	}
+	p.client.Produce(p.ctx, &kgo.Record{Topic: p.cursorTopic(), Key: []byte(cursorKey), Value: []byte(p.history.At(p.position))}, p.promise)
+	if err := p.client.Flush(p.ctx); err != nil {
+		return err
+	}
+	// The client would commit the rest of a transaction that lacks a record.
+	if err := p.refusal(); err != nil {
+		return err
+	}
+	if err := p.client.EndTransaction(p.ctx, kgo.TryCommit); err != nil {
+		return fmt.Errorf("commit: %w", err)
+	}
+	p.began = time.Time{}
+	return nil
+}
+
+// abort spares readers the wait for the transaction's timeout, if it can.
+func (p *producer) abort() {
+	if p.began.IsZero() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if p.client.AbortBufferedRecords(ctx) == nil {
+		_ = p.client.EndTransaction(ctx, kgo.TryAbort) // the next Resume aborts it too
+	}
+}

@@ -1,0 +1,93 @@
+package natssink
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/walrill/walrill/consumer/debezium"
+	"github.com/walrill/walrill/internal/message"
+	"github.com/walrill/walrill/internal/natsconn"
+	"github.com/walrill/walrill/internal/topic"
+)
+
+// Config says where and how to send. Each field after Name is also a parameter
+// of the URL, in snake case; a field that is set wins.
+type Config struct {
+	// URL is nats://[user:password@ or token@]host:4222. The parameter tls turns
+	// TLS on, as do tls_ca, tls_cert and tls_key.
+	URL string
+	// Name is the consumer's name; "walrill" by default. A stream that another
+	// name has written is refused.
+	Name string
+
+	// Prefix starts every subject; "walrill" by default.
+	Prefix string
+	// Stream is the prefix by default, with underscores for its dots.
+	Stream string
+	// Format is "walrill" (the default), "json" or "debezium".
+	Format string
+	// Debezium shapes that format.
+	Debezium debezium.Config
+
+	Nodes       []string    // more servers to try
+	TLS         *tls.Config // in place of the tls parameters
+	Credentials string      // the path of a .creds file
+
+	// A new stream has one replica and no limits, unless these are set.
+	Replicas int
+	MaxAge   time.Duration
+	MaxBytes int64
+
+	ConnectTimeout time.Duration // 10 s by default
+	// RequestTimeout is how long a call may make no progress; 30 s by default.
+	RequestTimeout time.Duration
+}
+
+// settings is a Config with the URL and the defaults filled in.
+type settings struct {
+	Config
+	server   natsconn.Server
+	messages message.Config
+}
+
+// Validate reports a mistake in c, without I/O.
+func (c Config) Validate() error {
+	_, err := c.settle()
+	return err
+}
+
+func (c Config) settle() (*settings, error) {
+	s := &settings{
+		Config: c,
+		server: natsconn.Server{
+			Nodes: c.Nodes, Stream: c.Stream, TLS: c.TLS, Credentials: c.Credentials,
+			ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
+		},
+		messages: message.Config{Format: c.Format, Prefix: c.Prefix, Debezium: c.Debezium},
+	}
+	q, err := s.server.Read(c.URL)
+	if err != nil {
+		return nil, fmt.Errorf("nats: %w", err)
+	}
+	formatErr := s.messages.Read(q, message.Walrill)
+	var u Config
+	q.Int("replicas", &u.Replicas)
+	q.Duration("max_age", &u.MaxAge)
+	q.Size("max_bytes", &u.MaxBytes)
+	s.Name = cmp.Or(c.Name, "walrill")
+	s.Replicas, s.MaxAge, s.MaxBytes = cmp.Or(c.Replicas, u.Replicas), cmp.Or(c.MaxAge, u.MaxAge), cmp.Or(c.MaxBytes, u.MaxBytes)
+	switch {
+	case topic.Clean(s.Name) != s.Name || len(s.Name) > 100:
+		err = fmt.Errorf("the name %q must be at most 100 of A-Z a-z 0-9 . _ -", s.Name)
+	case s.Replicas < 0 || s.Replicas > 5:
+		err = errors.New("replicas must be from 1 to 5")
+	case s.MaxAge < 0 || s.MaxBytes < 0 || s.server.ConnectTimeout < 0 || s.server.RequestTimeout < 0:
+		err = errors.New("no limit or timeout may be negative")
+	}
+	return s, s.server.Explain(errors.Join(q.Err(), formatErr, s.server.NameStream(s.messages.Prefix), err))
+}
+
+func (s *settings) subjects() string { return s.messages.Prefix + ".>" }

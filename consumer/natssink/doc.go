@@ -1,0 +1,21 @@
+// Package natssink sends events to a NATS JetStream stream, exactly once and
+// in the log's order.
+//
+// Each table has the subject PREFIX.TABLE. The stream is made if missing, and
+// belongs to this one consumer.
+//
+// Messages are sent without waiting for one another, but each names the
+// sequence number that it must follow. So the stream is always a prefix of the
+// log: if one message fails, those behind it are refused, and so are those of
+// a sink that has been replaced. The last message is therefore the cursor.
+// Its headers say where to resume:
+//
+//	Nats-Msg-Id     the event's cursor, and /N on the Nth further message of it
+//	Walrill-Name    the consumer's name
+//	Walrill-Resume  only on a message that delivery cannot resume after, as in
+//	                the middle of an event: the cursor to resume after, or -
+//
+// What follows that cursor is encoded again, and skipped up to the last
+// message's id. None of this depends on the stream's duplicate window, which
+// matters only once the last message has expired.
+package natssink

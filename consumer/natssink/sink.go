@@ -1,0 +1,112 @@
+package natssink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/message"
+)
+
+// A Sink is a consumer that sends to JetStream. A call returns once the stream
+// has stored its messages.
+type Sink struct {
+	settings  *settings
+	invalid   error
+	encoder   message.Encoder
+	publisher *publisher // nil until the first call, and after an error
+}
+
+// New returns a Sink. It does no I/O.
+func New(c Config) *Sink {
+	settings, err := c.settle()
+	if err != nil {
+		return &Sink{invalid: consumer.Fatal(err)}
+	}
+	return &Sink{settings: settings, encoder: settings.messages.NewEncoder()}
+}
+
+// Resume returns the cursor that the stream's last message gives. If that
+// message has expired it returns errors.ErrUnsupported, for the engine's own.
+func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
+	s.disconnect()
+	if err := s.call(ctx, func(*publisher) error { return nil }); err != nil {
+		return "", err
+	}
+	p := s.publisher
+	if p.sequence > 0 && p.stored == (messageID{}) {
+		return "", errors.ErrUnsupported
+	}
+	return p.resumeAfter.cursor(), nil
+}
+
+// OnEvents sends the messages of events.
+func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
+	return s.call(ctx, func(p *publisher) error {
+		for i := range events {
+			e := &events[i]
+			messages, err := message.Encode(s.encoder, e)
+			if err != nil {
+				return err
+			}
+			if err := p.send(messages, e.History, e.Position, !s.encoder.InTransaction()); err != nil {
+				return fmt.Errorf("send the event at %d of table %q: %w", e.Position, e.Table, err)
+			}
+		}
+		return nil
+	})
+}
+
+// OnNotice sends the messages of n, if the format has any.
+func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	messages, err := s.encoder.EncodeNotice(n)
+	if err != nil || len(messages) == 0 {
+		return err
+	}
+	return s.call(ctx, func(p *publisher) error { return p.send(messages, n.History, n.Position, !s.encoder.InTransaction()) })
+}
+
+// call runs f, and waits for what it sent.
+func (s *Sink) call(ctx context.Context, f func(*publisher) error) error {
+	if s.invalid != nil {
+		return s.invalid
+	}
+	if s.publisher == nil {
+		s.encoder.Reset()
+		s.publisher = newPublisher(s.settings)
+	}
+	p := s.publisher
+	err := p.watched(ctx, func() error {
+		if err := p.start(); err != nil {
+			return err
+		}
+		// Waiting even after an error leaves nothing in flight behind a Resume.
+		err := f(p)
+		if earlier := p.await(0); earlier != nil {
+			return earlier
+		}
+		return err
+	})
+	if err != nil {
+		s.disconnect()
+	}
+	return s.settings.server.Explain(err)
+}
+
+func (s *Sink) disconnect() {
+	if s.publisher != nil {
+		s.publisher.close()
+		s.publisher = nil
+	}
+}
+
+// Close disconnects.
+func (s *Sink) Close() error {
+	s.disconnect()
+	return nil
+}

@@ -1,0 +1,206 @@
+package natssink_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/consumertest"
+	"github.com/walrill/walrill/consumer/natssink"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/brokertest"
+	"github.com/walrill/walrill/internal/message"
+	"github.com/walrill/walrill/internal/testenv"
+)
+
+var must, inserts = brokertest.Must, brokertest.Inserts
+
+// forgetful gives the prefix a stream with the shortest duplicate window that
+// the server allows.
+func forgetful(t *testing.T, n *brokertest.NATS, maxSize int32) {
+	_, err := n.JetStream.CreateOrUpdateStream(t.Context(), jetstream.StreamConfig{
+		Name: n.Prefix, Subjects: []string{n.Prefix + ".>"}, Duplicates: 100 * time.Millisecond, MaxMsgSize: maxSize,
+	})
+	must(t, err)
+}
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	consumertest.Run(t, consumertest.Suite{
+		ExactlyOnce: true, Fences: true, KeylessTable: "public.audit", Rounds: testenv.Rounds(1, 10),
+		Open: func(t *testing.T) consumertest.Target {
+			t.Parallel()
+			n := brokertest.StartNATS(t)
+			forgetful(t, n, 0)
+			return consumertest.Target{
+				New:    func() consumer.Consumer { return natssink.New(natssink.Config{URL: n.URL}) },
+				Outage: n.Outage,
+				Events: func() (events []event.Event, _ error) {
+					messages, err := n.Messages()
+					for _, m := range messages {
+						e, bad := new(message.Decoder).Decode(m.Data)
+						events, err = append(events, e), errors.Join(err, bad)
+					}
+					return events, err
+				},
+			}
+		},
+	})
+}
+
+func open(t *testing.T, url string) *natssink.Sink {
+	sink := natssink.New(natssink.Config{URL: url})
+	t.Cleanup(func() { must(t, sink.Close()) })
+	return sink
+}
+
+func holds(t *testing.T, n *brokertest.NATS, want string) {
+	t.Helper()
+	messages, err := n.Messages()
+	must(t, err)
+	var ids []string
+	for _, m := range messages {
+		ids = append(ids, strings.TrimPrefix(m.Header.Get(jetstream.MsgIDHeader), "log.run.0."))
+	}
+	if got := strings.Join(ids, " "); got != want {
+		t.Fatalf("the stream has %s, want %s", got, want)
+	}
+}
+
+func resumes(t *testing.T, sink *natssink.Sink, want event.Cursor) {
+	t.Helper()
+	if cursor, err := sink.Resume(t.Context()); cursor != want || err != nil {
+		t.Fatalf("Resume gave %q, %v; want %q", cursor, err, want)
+	}
+}
+
+func TestNothingPassesARefusedMessage(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	forgetful(t, n, 1000)
+	events := inserts("orders", 1, 6)
+	events[2].After = fmt.Appendf(nil, `{"id":%2000d}`, 3)
+	events[2].Schema = nil
+	sink := open(t, n.URL)
+	if err := sink.OnEvents(t.Context(), events); !consumer.IsPermanent(err) || consumer.IsFatal(err) {
+		t.Fatalf("got %v", err)
+	}
+	resumes(t, sink, "log.run.0.2")
+	holds(t, n, "1 2")
+}
+
+func TestResumeInsideAnEventAndATransaction(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	events := append(inserts("orders", 1, 1), inserts("orders", 2, 4)...)
+	events[2].Op = event.Delete
+	// The stream fills up between the delete and its tombstone.
+	config := jetstream.StreamConfig{Name: n.Prefix, Subjects: []string{n.Prefix + ".>"}, MaxMsgs: 6, Discard: jetstream.DiscardNew}
+	_, err := n.JetStream.CreateStream(t.Context(), config)
+	must(t, err)
+	url := n.URL + "&format=debezium&transactions&heartbeats"
+	if err := open(t, url).OnEvents(t.Context(), events); err == nil || consumer.IsPermanent(err) {
+		t.Fatalf("a full stream gave %v", err)
+	}
+	config.MaxMsgs = -1
+	_, err = n.JetStream.UpdateStream(t.Context(), config)
+	must(t, err)
+
+	sink := open(t, url)
+	resumes(t, sink, "log.run.0.1")
+	must(t, sink.OnEvents(t.Context(), events[1:]))
+	must(t, sink.OnNotice(t.Context(), event.Notice{Kind: event.Heartbeat, History: events[0].History, Position: 5}))
+	holds(t, n, "1 1/1 1/2 2 2/1 3 3/1 4 4/1 5")
+	messages, _ := n.Messages()
+	if end, tombstone := messages[8], messages[6]; !strings.Contains(string(end.Data), `"event_count":3`) || len(tombstone.Data) > 0 || tombstone.Header.Get("Walrill-Key") != `{"id":3}` {
+		t.Errorf("the END is %s and the tombstone %v", end.Data, tombstone)
+	}
+	resumes(t, sink, "log.run.0.5")
+}
+
+func TestEmptiedStreamFallsBackOnItsDuplicateWindow(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	sink := open(t, n.URL)
+	must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 4)))
+	must(t, n.Stream().Purge(t.Context()))
+	if _, err := sink.Resume(t.Context()); !errors.Is(err, errors.ErrUnsupported) {
+		t.Fatalf("Resume gave %v", err)
+	}
+	must(t, sink.OnEvents(t.Context(), inserts("orders", 2, 7)))
+	holds(t, n, "5 6 7")
+}
+
+func TestResetSendsAgain(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	events := inserts("orders", 1, 2)
+	must(t, open(t, n.URL).OnEvents(t.Context(), events))
+	events[0].History = event.NewHistory("log", "run", 1)
+	must(t, open(t, n.URL).OnEvents(t.Context(), events[:1]))
+	holds(t, n, "1 2 log.run.1.1")
+}
+
+func TestStreamHasOneWriter(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	report, err := open(t, n.URL).Check(t.Context())
+	must(t, errors.Join(err, report.Err()))
+	if _, err := n.JetStream.Stream(t.Context(), n.Prefix); err == nil {
+		t.Error("Check made the stream")
+	}
+	must(t, open(t, n.URL).OnEvents(t.Context(), inserts("orders", 1, 2)))
+	other := natssink.New(natssink.Config{URL: n.URL, Name: "other"})
+	if _, err := other.Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), `consumer "walrill"`) {
+		t.Errorf("another name gave %v", err)
+	}
+	_, err = n.JetStream.Publish(t.Context(), n.Prefix+".stray", nil)
+	must(t, err)
+	if report, err := open(t, n.URL).Check(t.Context()); err != nil || report.Err() == nil {
+		t.Errorf("a stray message gave %v, %v", report, err)
+	}
+}
+
+func TestStalledServerFailsTheCall(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	n.Stall()
+	if err := open(t, n.URL+"&request_timeout=200ms").OnEvents(t.Context(), inserts("orders", 1, 1)); err == nil || consumer.IsPermanent(err) || !strings.Contains(err.Error(), "no progress") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestTLSAndPassword(t *testing.T) {
+	t.Parallel()
+	config, authority := brokertest.Certificate(t)
+	n := brokertest.StartNATS(t, func(o *server.Options) {
+		o.TLSConfig, o.TLSTimeout, o.AuthTimeout, o.Username, o.Password = config, 60, 60, "app", "s3/cret"
+	})
+	as := func(password, more string) error {
+		return open(t, strings.Replace(n.URL, "://", "://app:"+password+"@", 1)+more).OnEvents(t.Context(), inserts("orders", 1, 2))
+	}
+	must(t, as("s3/cret", "&tls_ca="+authority))
+	holds(t, n, "1 2")
+	if err := as("s3/cret", "&tls"); !consumer.IsFatal(err) {
+		t.Errorf("an unknown authority gave %v", err)
+	}
+	if err := as("hunter2", "&tls_ca="+authority); !consumer.IsFatal(err) || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("a wrong password gave %v", err)
+	}
+}
+
+func TestBadConfig(t *testing.T) {
+	for url, want := range map[string]string{
+		"kafka://h": "nats://", "nats://h?prefix=a.>": "must be", "nats://h?stream=a.b": "no dot", "nats://h?replicas=9": "1 to 5", "nats://h?maxage=1h": "max_age",
+	} {
+		if _, err := open(t, url).Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", url, err, want)
+		}
+	}
+}

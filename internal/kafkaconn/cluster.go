@@ -1,0 +1,148 @@
+package kafkaconn
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+)
+
+// A Cluster is the way to a Kafka cluster.
+type Cluster struct {
+	Nodes          []string
+	TLS            *tls.Config
+	SASL           string
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+
+	files     tlsconfig.Files
+	secure    bool
+	mechanism sasl.Mechanism
+}
+
+// Read fills what c leaves unset from a URL, and returns the other parameters.
+func (c *Cluster) Read(rawURL string) (*params.Query, error) {
+	u, err := params.ParseURL(rawURL, "kafka")
+	if err != nil {
+		return nil, err
+	}
+	if u.Hostname() == "" || strings.Contains(u.Host, ",") || strings.Trim(u.Path, "/") != "" {
+		return nil, fmt.Errorf("%w: write it as kafka://host:9092?prefix=NAME, with any other brokers in nodes=", params.ErrInvalid)
+	}
+	q := params.NewQuery(u)
+	var from Cluster
+	q.List("nodes", &from.Nodes)
+	q.String("sasl", &from.SASL)
+	q.Duration("connect_timeout", &from.ConnectTimeout)
+	q.Duration("request_timeout", &from.RequestTimeout)
+	q.Bool("tls", &c.secure)
+	c.files.Read(q)
+	if len(c.Nodes) == 0 {
+		c.Nodes = from.Nodes
+	}
+	c.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "9092"))}, c.Nodes...)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, from.ConnectTimeout, 10*time.Second)
+	c.RequestTimeout = cmp.Or(c.RequestTimeout, from.RequestTimeout, 30*time.Second)
+	c.SASL = strings.ToLower(cmp.Or(c.SASL, from.SASL))
+
+	user := u.User.Username()
+	password, _ := u.User.Password()
+	switch {
+	case user == "" && c.SASL == "":
+	case user == "" || password == "":
+		return nil, fmt.Errorf("%w: SASL needs kafka://user:password@host", params.ErrInvalid)
+	case c.SASL == "plain":
+		c.mechanism = plain.Auth{User: user, Pass: password}.AsMechanism()
+	case c.SASL == "scram-sha-256":
+		c.mechanism = scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
+	case c.SASL == "scram-sha-512":
+		c.mechanism = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
+	default:
+		// There is no default: plain would show the password to a broker that wants SCRAM.
+		return nil, fmt.Errorf("%w: with a user, add sasl=plain, sasl=scram-sha-256 or sasl=scram-sha-512", params.ErrInvalid)
+	}
+	return q, nil
+}
+
+// Options returns the options that every client of the cluster needs.
+func (c *Cluster) Options() ([]kgo.Opt, error) {
+	options := []kgo.Opt{
+		kgo.SeedBrokers(c.Nodes...), kgo.ClientID("walrill"), kgo.DisableClientMetrics(),
+		kgo.DialTimeout(c.ConnectTimeout), kgo.MetadataMinAge(50 * time.Millisecond),
+		// The caller retries too, and says why. The client's own tries should end soon.
+		kgo.RetryTimeout(c.RequestTimeout / 4),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return 10 * time.Millisecond << min(tries, 7) }),
+	}
+	config := c.TLS
+	if config == nil && (c.secure || c.files != tlsconfig.Files{}) {
+		var err error
+		if config, err = c.files.Load(); err != nil {
+			return nil, consumer.Fatal(err)
+		}
+	}
+	if config != nil {
+		options = append(options, kgo.DialTLSConfig(config))
+	}
+	if c.mechanism != nil {
+		options = append(options, kgo.SASL(c.mechanism))
+	}
+	return options, nil
+}
+
+// NewClient returns a client, which connects when it is used.
+func (c *Cluster) NewClient(more ...kgo.Opt) (*kgo.Client, error) {
+	options, err := c.Options()
+	if err != nil {
+		return nil, err
+	}
+	client, err := kgo.NewClient(append(options, more...)...)
+	return client, consumer.Fatal(err)
+}
+
+// Explain names the cluster in err. If no retry can cure err, it is made
+// permanent and given its remedy.
+func (c *Cluster) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("kafka %s: %w", c.Nodes[0], err)
+	is := func(codes ...error) bool {
+		return slices.ContainsFunc(codes, func(code error) bool { return errors.Is(err, code) })
+	}
+	var remedy string
+	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
+	case untrusted:
+		remedy = "name the authority of the broker's certificate in tls_ca"
+	case is(kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
+		remedy = "check the user, the password and the sasl parameter"
+	case is(kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed):
+		remedy = "grant this user the ACLs that docs/kafka.md lists"
+	case is(kerr.MessageTooLarge, kerr.RecordListTooLarge):
+		return consumer.Permanent(fmt.Errorf("%w; raise the topic's max.message.bytes, and set max_message_bytes to match", err))
+	case is(kerr.InvalidRecord):
+		return consumer.Permanent(fmt.Errorf("%w; a compacted topic takes no message without a key", err))
+	case is(kerr.InvalidReplicationFactor, kerr.InvalidPartitions, kerr.InvalidConfig, kerr.PolicyViolation, kerr.InvalidTopicException):
+		remedy = "check the prefix, partitions, replicas and topic.NAME parameters, or create the topic by hand"
+	case is(kerr.InvalidTransactionTimeout):
+		remedy = "set transaction_timeout below the broker's transaction.max.timeout.ms"
+	case is(kerr.InvalidSessionTimeout):
+		remedy = "set session_timeout within the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
+	default:
+		return err
+	}
+	return consumer.Fatal(fmt.Errorf("%w; %s", err, remedy))
+}

@@ -1,0 +1,19 @@
+// Package message turns events into what the sinks send to a broker, and reads
+// Walrill's own format back.
+//
+// # The walrill format
+//
+// A message is one event, and decodes alone. It is a line of the json format
+// with the rest of the event added:
+//
+//	{"position":4096,"op":"update","source":"shop","table":"public.orders",
+//	 "time":"2026-01-02T03:04:05.678Z","key":{"id":7},"after":{"id":7,"n":1},
+//	 "walrill":1,"cursor":"…","snapshot":0,
+//	 "tx":{"id":"700","time":"…","commit":90,"server":0},
+//	 "place":{"name":"","offset":80,"row":0},
+//	 "schema":{"system":"postgres","columns":[{"name":"id","type":"int"}],"key":["id"]}}
+//
+// "walrill" is the format's version, and a reader refuses a newer one. Fields
+// that it does not know are ignored. A host's JSON that has space between its
+// tokens goes as base64, so that every byte arrives.
+package message

@@ -1,0 +1,82 @@
+package message
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/walrill/walrill/event"
+)
+
+func fullEvent() event.Event {
+	at := time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)
+	return event.Event{Position: 64, Source: "shop", Time: at, History: event.NewHistory("log", "run", 2), Change: event.Change{
+		Op: event.Update, Snapshot: event.SnapshotLast, Table: `a "b"`,
+		Key: []byte(`{"id":1}`), Before: []byte(`{"id":0}`), After: []byte(`{"id":1,"x":1.50}`),
+		Unchanged: []string{"big"}, Verbatim: []event.Verbatim{{Image: event.ImageKey, Column: "id", Text: []byte{0xff}}},
+		Tx: &event.Tx{ID: "7", Time: at, Commit: 1 << 63, Server: 3}, Place: event.Place{Name: "bin.1", Offset: 4, Row: 5},
+		Schema: &event.Schema{System: "s", Database: "d", Namespace: "n", Name: "t", Key: []string{"id"}, Open: true, Sparse: true, Columns: []event.Column{{
+			Name: "id", Type: event.Struct, Native: "x", Precision: 1, Scale: -2, Unsigned: true, Nullable: true,
+			Labels: []string{"l"}, Elem: &event.Column{Type: event.Date}, Fields: []event.Column{{Name: "f"}},
+		}}},
+	}}
+}
+
+func encodeOne(t rapid.TB, e event.Event) []byte {
+	messages, err := Config{Format: Walrill, Prefix: "p"}.NewEncoder().Encode(&e)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return messages[0].Value
+}
+
+func roundTrip(t rapid.TB, e event.Event) {
+	message := encodeOne(t, e)
+	if got, err := new(Decoder).Decode(message); err != nil || !reflect.DeepEqual(got, e) {
+		t.Fatalf("%s reads back as %+v, %v", message, got, err)
+	}
+}
+
+func TestEveryFieldReadsBack(t *testing.T) {
+	e := fullEvent()
+	// A field added to these types must be added to the format.
+	for _, v := range []any{e.Change, *e.Tx, e.Place, e.Schema, e.Schema.Columns[0]} {
+		for f, value := range reflect.Indirect(reflect.ValueOf(v)).Fields() {
+			if f.IsExported() && value.IsZero() {
+				t.Errorf("the test leaves %T.%s unset", v, f.Name)
+			}
+		}
+	}
+	roundTrip(t, e)
+}
+
+func TestHostBytesReadBack(t *testing.T) {
+	image := rapid.OneOf(rapid.Just([]byte(nil)), rapid.SliceOfN(rapid.Byte(), 1, 8),
+		rapid.Map(rapid.SampledFrom([]string{`null`, `{"a":1}`, `{"a": 1}`, " 1", "1\n", `"a b"`}), func(s string) []byte { return []byte(s) }))
+	rapid.Check(t, func(t *rapid.T) {
+		e := fullEvent()
+		e.Change = event.Change{Op: event.Insert, Table: "t", Key: image.Draw(t, "key"), Before: image.Draw(t, "before"), After: image.Draw(t, "after")}
+		roundTrip(t, e)
+	})
+}
+
+func TestRefusals(t *testing.T) {
+	good := string(encodeOne(t, fullEvent()))
+	for message, want := range map[string]string{
+		"":                         "--format walrill",
+		`{"op":"c","source":{}}`:   "--format walrill",
+		good[:len(good)-1]:         "--format walrill",
+		`{"walrill":2,"op":["x"]}`: "upgrade",
+		`{"walrill":1}`:            "lacks",
+		strings.Replace(good, `"date"`, `"epoch"`, 1):   `"schema" is damaged`,
+		strings.Replace(good, `log.run`, `log`, 1):      `"cursor" is damaged`,
+		strings.Replace(good, `"update"`, `"merge"`, 1): "lacks",
+	} {
+		if _, err := new(Decoder).Decode([]byte(message)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.50s: got %v, want %q", message, err, want)
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package message
+
+import (
+	"fmt"
+
+	"github.com/walrill/walrill/event"
+)
+
+// schemaJSON and columnJSON pin the format's names, whatever event calls them.
+type schemaJSON struct {
+	System    string       `json:"system,omitempty"`
+	Database  string       `json:"database,omitempty"`
+	Namespace string       `json:"namespace,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	Columns   []columnJSON `json:"columns,omitempty"`
+	Key       []string     `json:"key,omitempty"`
+	Open      bool         `json:"open,omitempty"`
+	Sparse    bool         `json:"sparse,omitempty"`
+}
+
+type columnJSON struct {
+	Name      string       `json:"name,omitempty"`
+	Type      typeName     `json:"type"`
+	Native    string       `json:"native,omitempty"`
+	Precision int          `json:"precision,omitempty"`
+	Scale     int          `json:"scale,omitempty"`
+	Unsigned  bool         `json:"unsigned,omitempty"`
+	Nullable  bool         `json:"nullable,omitempty"`
+	Labels    []string     `json:"labels,omitempty"`
+	Elem      *columnJSON  `json:"elem,omitempty"`
+	Fields    []columnJSON `json:"fields,omitempty"`
+}
+
+type typeName event.Type
+
+func (t typeName) MarshalText() ([]byte, error) { return []byte(event.Type(t).String()), nil }
+
+func (t *typeName) UnmarshalText(name []byte) error {
+	for known := event.Text; known <= event.Struct; known++ {
+		if known.String() == string(name) {
+			*t = typeName(known)
+			return nil
+		}
+	}
+	return fmt.Errorf("there is no column type %.40q", name)
+}
+
+func fromSchema(s *event.Schema) schemaJSON {
+	return schemaJSON{s.System, s.Database, s.Namespace, s.Name, convert(s.Columns, fromColumn), s.Key, s.Open, s.Sparse}
+}
+
+func (s schemaJSON) schema() *event.Schema {
+	return &event.Schema{
+		System: s.System, Database: s.Database, Namespace: s.Namespace, Name: s.Name,
+		Columns: convert(s.Columns, columnJSON.column), Key: s.Key, Open: s.Open, Sparse: s.Sparse,
+	}
+}
+
+func fromColumn(c event.Column) columnJSON {
+	j := columnJSON{c.Name, typeName(c.Type), c.Native, c.Precision, c.Scale, c.Unsigned, c.Nullable, c.Labels, nil, convert(c.Fields, fromColumn)}
+	if c.Elem != nil {
+		j.Elem = new(fromColumn(*c.Elem))
+	}
+	return j
+}
+
+func (j columnJSON) column() event.Column {
+	c := event.Column{
+		Name: j.Name, Type: event.Type(j.Type), Native: j.Native, Precision: j.Precision, Scale: j.Scale,
+		Unsigned: j.Unsigned, Nullable: j.Nullable, Labels: j.Labels, Fields: convert(j.Fields, columnJSON.column),
+	}
+	if j.Elem != nil {
+		c.Elem = new(j.Elem.column())
+	}
+	return c
+}
+
+func convert[From, To any](from []From, f func(From) To) (to []To) {
+	for _, v := range from {
+		to = append(to, f(v))
+	}
+	return to
+}

@@ -1,0 +1,13 @@
+// Package natsconn holds what the NATS sink and walrill apply share: how to
+// reach a server and what its errors mean. It also has apply's consumer group,
+// which JetStream lacks.
+//
+// # The group
+//
+// A group lives in the key-value bucket walrill-STREAM. The key GROUP.roster
+// lists its members and the subjects that each one holds, and changes only by
+// compare-and-swap, so no subject has two holders. Each member counts up its
+// beat there. One whose beat has stood still for the session timeout, by the
+// clock of whoever looks, is struck out; no two clocks are ever compared. The
+// keys GROUP.progress.SUBJECT say how far each subject has been delivered.
+package natsconn

@@ -1,0 +1,175 @@
+package natsconn
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/internal/topic"
+)
+
+// A Server is the way to a NATS server or cluster, and to one stream there.
+type Server struct {
+	Nodes          []string
+	Stream         string
+	TLS            *tls.Config
+	Credentials    string
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+
+	user   *url.Userinfo
+	files  tlsconfig.Files
+	secure bool
+}
+
+// Read fills what s leaves unset from a URL, and returns the other parameters.
+func (s *Server) Read(rawURL string) (*params.Query, error) {
+	u, err := params.ParseURL(rawURL, "nats")
+	if err != nil {
+		return nil, err
+	}
+	if u.Hostname() == "" || strings.Contains(u.Host, ",") || strings.Trim(u.Path, "/") != "" {
+		return nil, fmt.Errorf("%w: write it as nats://host:4222?prefix=NAME, with any other servers in nodes=", params.ErrInvalid)
+	}
+	q := params.NewQuery(u)
+	var from Server
+	q.List("nodes", &from.Nodes)
+	q.String("stream", &from.Stream)
+	q.String("credentials", &from.Credentials)
+	q.Duration("connect_timeout", &from.ConnectTimeout)
+	q.Duration("request_timeout", &from.RequestTimeout)
+	q.Bool("tls", &s.secure)
+	s.files.Read(q)
+	if len(s.Nodes) == 0 {
+		s.Nodes = from.Nodes
+	}
+	s.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222"))}, s.Nodes...)
+	s.user, s.Stream, s.Credentials = u.User, cmp.Or(s.Stream, from.Stream), cmp.Or(s.Credentials, from.Credentials)
+	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, from.ConnectTimeout, 10*time.Second)
+	s.RequestTimeout = cmp.Or(s.RequestTimeout, from.RequestTimeout, 30*time.Second)
+	return q, nil
+}
+
+// NameStream settles the stream's name, which by default comes from the prefix.
+func (s *Server) NameStream(prefix string) error {
+	if s.Stream == "" {
+		s.Stream = strings.ReplaceAll(prefix, ".", "_")
+		return nil
+	}
+	if strings.Contains(s.Stream, ".") {
+		return fmt.Errorf("the stream %q may have no dot in its name", s.Stream)
+	}
+	return topic.CheckName("stream", s.Stream)
+}
+
+// dialer ends a connection attempt, and the handshake after it, with ctx.
+type dialer struct {
+	net.Dialer
+	ctx context.Context
+}
+
+func (d *dialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := d.DialContext(d.ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return &boundConn{conn, context.AfterFunc(d.ctx, func() { _ = conn.Close() })}, nil
+}
+
+type boundConn struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c *boundConn) Close() error {
+	c.unbind()
+	return c.Conn.Close()
+}
+
+// Connect returns a connection that is cut when life ends, whatever it is doing.
+func (s *Server) Connect(life context.Context, more ...nats.Option) (*nats.Conn, error) {
+	options := []nats.Option{
+		nats.Name("walrill"), nats.Timeout(s.ConnectTimeout), nats.FlusherTimeout(s.RequestTimeout),
+		nats.SetCustomDialer(&dialer{net.Dialer{Timeout: s.ConnectTimeout}, life}),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints
+	}
+	if password, ok := s.user.Password(); ok {
+		options = append(options, nats.UserInfo(s.user.Username(), password))
+	} else if token := s.user.Username(); token != "" {
+		options = append(options, nats.Token(token))
+	}
+	if s.Credentials != "" {
+		options = append(options, nats.UserCredentials(s.Credentials))
+	}
+	config := s.TLS
+	if config == nil && (s.secure || s.files != tlsconfig.Files{}) {
+		var err error
+		if config, err = s.files.Load(); err != nil {
+			return nil, consumer.Fatal(err)
+		}
+	}
+	if config != nil {
+		options = append(options, nats.Secure(config))
+	}
+	return nats.Connect(strings.Join(s.Nodes, ","), append(options, more...)...)
+}
+
+// Codes of the JetStream API that the client has no names for.
+const (
+	codeSubjectsOverlap  jetstream.ErrorCode = 10065
+	codeMessageTooLarge  jetstream.ErrorCode = 10054
+	codeNoCluster        jetstream.ErrorCode = 10074
+	codeInvalidConfig    jetstream.ErrorCode = 10052
+	codeMaxBytesRequired jetstream.ErrorCode = 10113
+	codeWriteInFlight    jetstream.ErrorCode = 10164 // a cluster's word for a lost compare-and-swap
+)
+
+// Explain names the server in err. If no retry can cure err, it is made
+// permanent and given its remedy.
+func (s *Server) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("nats %s: %w", s.Nodes[0], err)
+	var code jetstream.ErrorCode
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		code = api.ErrorCode
+	}
+	var remedy string
+	switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
+	case untrusted:
+		remedy = "name the authority of the server's certificate in tls_ca"
+	case errors.Is(err, nats.ErrSecureConnWanted):
+		remedy = "turn on TLS at the server, or leave out the tls parameters"
+	case errors.Is(err, nats.ErrAuthorization):
+		remedy = "check the user and the password, the token or the credentials file"
+	case errors.Is(err, nats.ErrPermissionViolation):
+		remedy = "grant this user the permissions that docs/nats.md lists"
+	case errors.Is(err, nats.ErrMaxPayload), code == codeMessageTooLarge:
+		return consumer.Permanent(fmt.Errorf("%w; raise the server's max_payload and the stream's max_msg_size", err))
+	case code == codeSubjectsOverlap:
+		remedy = "choose another prefix, or name the stream that has it with stream="
+	case code == codeNoCluster, code == codeInvalidConfig, code == codeMaxBytesRequired:
+		remedy = "check the replicas, max_age and max_bytes parameters, or create the stream by hand"
+	case code == jetstream.JSErrCodeJetStreamNotEnabledForAccount:
+		remedy = "enable JetStream for this account"
+	case errors.Is(err, nats.ErrNoResponders):
+		// A server that is starting or electing a leader says the same.
+		return fmt.Errorf("%w; if this lasts, start the server with --jetstream", err)
+	default:
+		return err
+	}
+	return consumer.Fatal(fmt.Errorf("%w; %s", err, remedy))
+}
