@@ -1,0 +1,61 @@
+package apply
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/walrill/walrill/consumer"
+)
+
+// setGoals notes, at the start of a run that is to end, where each lane ends.
+func (r *runner) setGoals(ctx context.Context) error {
+	if !r.Once || r.goals != nil {
+		return nil
+	}
+	lanes, err := r.broker.Lanes(ctx)
+	if err != nil {
+		return err
+	}
+	if lanes = r.selected(lanes); len(lanes) == 0 {
+		return consumer.Permanent(fmt.Errorf("the broker has no table to deliver under the prefix %q; check that, and any list of tables", r.Prefix))
+	}
+	extents, err := r.broker.Extents(ctx, lanes)
+	if err != nil {
+		return err
+	}
+	r.goals = map[string]int64{}
+	for lane, x := range extents {
+		r.goals[lane] = x.End
+	}
+	return nil
+}
+
+// reachedGoals asks about the whole group. A member that left once its own
+// lanes were done would strand those of one that has died.
+func (r *runner) reachedGoals(ctx context.Context) (bool, error) {
+	var others []string
+	for name, goal := range r.goals {
+		if l := r.lanes[name]; l == nil {
+			others = append(others, name)
+		} else if !l.delivering() || l.progress.Next < goal {
+			return false, nil
+		}
+	}
+	if !r.joined {
+		return false, nil
+	}
+	extents, err := r.broker.Extents(ctx, others)
+	if err != nil {
+		return false, err
+	}
+	reached, at := true, int64(0)
+	for name, x := range extents {
+		reached = reached && x.Progress.Next >= r.goals[name]
+		at += x.Progress.Next
+	}
+	if at != r.othersAt {
+		r.othersAt = at
+		r.advance()
+	}
+	return reached, nil
+}

@@ -1,0 +1,257 @@
+package apply_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/kafkasink"
+	"github.com/walrill/walrill/consumer/natssink"
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/apply"
+	"github.com/walrill/walrill/internal/brokertest"
+	"github.com/walrill/walrill/internal/kafkaconn"
+	"github.com/walrill/walrill/internal/natsconn"
+)
+
+const patience = 2 * time.Minute
+
+var must = brokertest.Must
+
+// A rig is a broker, a sink that feeds it, and a target.
+type rig struct {
+	*testing.T
+	*brokertest.Broker
+	target
+	newSink func(format string) apply.Destination
+	join    func(group string) (apply.Broker, func(string) string)
+	trim    func() // deletes every message so far
+
+	sink     apply.Destination
+	history  event.History
+	position int
+	sent     map[string][]event.Cursor
+}
+
+func onBoth(t *testing.T, test func(*rig)) {
+	t.Parallel()
+	for name, start := range map[string]func(*rig){"kafka": (*rig).startKafka, "nats": (*rig).startNATS} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := &rig{T: t, history: event.NewHistory("log", "run", 0), sent: map[string][]event.Cursor{}}
+			r.tables, r.owners = map[string][]event.Cursor{}, map[string]*session{}
+			start(r)
+			r.sink = r.newSink("walrill")
+			defer func() { must(t, r.sink.Close()) }()
+			test(r)
+		})
+	}
+}
+
+func (r *rig) startKafka() {
+	k := brokertest.StartKafka(r.T)
+	r.Broker = &k.Broker
+	url := k.URL
+	if k.Fake != nil { // a real broker allows no less than 6 s
+		url += "&session_timeout=2s"
+	}
+	r.newSink = func(format string) apply.Destination {
+		return kafkasink.New(kafkasink.Config{URL: k.URL, Format: format})
+	}
+	r.join = func(group string) (apply.Broker, func(string) string) {
+		g, err := kafkaconn.NewGroup(url, k.Prefix+group)
+		must(r, err)
+		return g, g.Lane
+	}
+	r.trim = func() {
+		admin, ends := k.Admin(), kadm.Offsets{}
+		for table := range r.sent {
+			listed, err := admin.ListEndOffsets(r.Context(), k.Prefix+"."+table)
+			must(r, err)
+			maps.Copy(ends, listed.Offsets())
+		}
+		deleted, err := admin.DeleteRecords(r.Context(), ends)
+		must(r, errors.Join(err, deleted.Error()))
+	}
+}
+
+func (r *rig) startNATS() {
+	n := brokertest.StartNATS(r.T)
+	r.Broker = &n.Broker
+	r.newSink = func(format string) apply.Destination {
+		return natssink.New(natssink.Config{URL: n.URL, Format: format})
+	}
+	r.join = func(group string) (apply.Broker, func(string) string) {
+		g, err := natsconn.NewGroup(n.URL+"&session_timeout=2s", group)
+		must(r, err)
+		return g, g.Lane
+	}
+	r.trim = func() { must(r, n.Stream().Purge(r.Context())) }
+}
+
+// send sends n events of each table.
+func (r *rig) send(n int, tables ...string) {
+	r.Helper()
+	var events []event.Event
+	for _, table := range tables {
+		for _, e := range brokertest.Inserts(table, r.position+1, r.position+n) {
+			e.History = r.history
+			events, r.sent[table] = append(events, e), append(r.sent[table], e.Cursor())
+		}
+		r.position += n
+	}
+	must(r, r.sink.OnEvents(r.Context(), events))
+	must(r, consumer.Flush(r.Context(), r.sink))
+}
+
+// A member is one process of a group.
+type member struct {
+	apply.Options
+	broker apply.Broker
+}
+
+func (r *rig) member(group string) *member {
+	m := &member{Options: apply.Options{Prefix: r.Prefix, Logger: slog.New(slog.NewTextHandler(r.Output(), nil))}}
+	m.broker, m.Lane = r.join(group)
+	m.Open = func(table string) (apply.Destination, error) { return r.open(m, table), nil }
+	return m
+}
+
+func (r *rig) once(changes ...func(*member)) error {
+	m := r.member("g")
+	m.Once = true
+	for _, change := range changes {
+		change(m)
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	defer cancel()
+	return apply.Run(ctx, m.broker, m.Options)
+}
+
+func (r *rig) start(m *member) (stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	var done sync.WaitGroup
+	done.Go(func() {
+		if err := apply.Run(ctx, m.broker, m.Options); !errors.Is(err, context.Canceled) {
+			r.Errorf("Run returned %v", err)
+		}
+	})
+	stop = func() { cancel(); done.Wait() }
+	r.Cleanup(stop)
+	return stop
+}
+
+func (r *rig) await(what string, condition func() bool) {
+	r.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+		r.mu.Lock()
+		met := condition()
+		r.mu.Unlock()
+		if met {
+			return
+		} else if time.Now().After(deadline) || r.Failed() {
+			r.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// equal wants the target to hold exactly what was sent.
+func (r *rig) equal() {
+	r.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !maps.EqualFunc(r.tables, r.sent, slices.Equal) {
+		r.Fatalf("the target has\n%v\nwant\n%v", r.tables, r.sent)
+	}
+}
+
+func (r *rig) catchUp() {
+	r.Helper()
+	r.await("all has arrived", func() bool {
+		for table, cursors := range r.sent {
+			if !slices.Contains(r.tables[table], cursors[len(cursors)-1]) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// A target keeps the cursor of every event. Its last one is the table's cursor.
+type target struct {
+	mu             sync.Mutex
+	tables         map[string][]event.Cursor
+	owners         map[string]*session
+	opened, atMost int
+	failEvery      int // every so many flushes fail, by turns before and after they commit
+	flushes        int
+}
+
+type session struct {
+	*target
+	by      *member
+	table   string
+	pending []event.Cursor
+}
+
+func (t *target) open(by *member, table string) *session {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.opened++
+	t.atMost = max(t.atMost, t.opened)
+	return &session{target: t, by: by, table: table}
+}
+
+func (s *session) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.opened--
+	return nil
+}
+
+func (s *session) Resume(context.Context) (cursor event.Cursor, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.owners[s.table], s.pending = s, nil
+	if kept := s.tables[s.table]; len(kept) > 0 {
+		cursor = kept[len(kept)-1]
+	}
+	return cursor, nil
+}
+
+func (s *session) OnEvents(_ context.Context, events []event.Event) error {
+	for _, e := range events {
+		if e.Table != s.table || e.Schema == nil {
+			return consumer.Permanent(fmt.Errorf("%s was given %+v", s.table, e))
+		}
+		s.pending = append(s.pending, e.Cursor())
+	}
+	return nil
+}
+
+func (s *session) Flush(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.owners[s.table] != s {
+		return errors.New("fenced")
+	}
+	s.flushes++
+	fails := s.failEvery > 0 && s.flushes%s.failEvery == 0
+	if len(s.pending) > 0 && (!fails || s.flushes/s.failEvery%2 == 0) {
+		s.tables[s.table], s.pending = append(s.tables[s.table], s.pending...), nil
+	}
+	if fails {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
