@@ -69,8 +69,6 @@ func parseType(p *parser) *dataType {
 	case "row":
 		return rowType(p)
 	case "map": // stands in for any type that a client does not know
-		p.until(func(n node) bool { return n.is(">") })
-		p.expect(">")
 		return &dataType{name: "map<varchar,varchar>", family: name, stored: "text"}
 	default:
 		raise(5108, "42704", "Type %q does not exist", name)

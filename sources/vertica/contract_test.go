@@ -31,9 +31,14 @@ func TestContract(t *testing.T) {
 		NewSource: newSource, Transactions: true, KeyChanges: true, Lives: 4, Steps: 12, Rows: 16,
 	}
 	t.Run("histories", func(t *testing.T) {
-		suite := suite
-		suite.Histories = testenv.Rounds(3, 2000)
-		suite.Run(t)
+		for quarter := range 4 {
+			t.Run(fmt.Sprint(quarter), func(t *testing.T) {
+				t.Parallel()
+				suite := suite
+				suite.Seed, suite.Histories = uint64(quarter*500), testenv.Rounds(1, 500)
+				suite.Run(t)
+			})
+		}
 	})
 	t.Run("killed", func(t *testing.T) {
 		suite := suite

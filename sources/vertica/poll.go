@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 
 	"github.com/walrill/walrill/event"
@@ -50,7 +51,7 @@ func (r *run) advance(ctx context.Context, tables []*table, now clock) error {
 		}
 		return tx.Add(ctx, row.Change)
 	}
-	moved, losses := positions{}, map[*table]lostHistory{}
+	moved, idle, losses := positions{}, positions{}, map[*table]lostHistory{}
 	for _, t := range tables {
 		w, emitted := window{database: r.database, table: t, from: r.positions[t.id()], to: now, emit: emit}, place.Row
 		p, err := w.run(ctx)
@@ -63,13 +64,18 @@ func (r *run) advance(ctx context.Context, tables []*table, now clock) error {
 		} else if err != nil {
 			return t.wrap(err)
 		}
-		if p.Epoch != w.from.Epoch || p.Versions != w.from.Versions {
+		if place.Row > emitted || p.Versions != w.from.Versions || p.Epoch < w.from.Epoch {
 			moved[t.id()] = p
+		} else {
+			idle[t.id()] = p
 		}
 	}
 	if err := r.recheck(ctx, tables); err != nil {
 		return err
 	}
+	// An idle table's saved position stays as good as a later one, so a busy
+	// database does not fill the log with them.
+	maps.Copy(r.positions, idle)
 	if len(moved) > 0 {
 		if err := r.save(ctx, tx, moved, sources.Batch{}); err != nil {
 			return err

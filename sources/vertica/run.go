@@ -222,7 +222,9 @@ func (r *run) round(ctx context.Context, thorough bool) error {
 		return err
 	}
 	if t := r.rereading(); t != nil {
-		return t.wrap(r.reread(ctx, t, now))
+		if err := r.reread(ctx, t, now); err != nil || r.rereading() != nil {
+			return t.wrap(err)
+		}
 	}
 	return r.announce(ctx, now, mark)
 }

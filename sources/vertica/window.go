@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/verticadb"
 )
 
 // A lostHistory says why a table's changes cannot be known.
@@ -25,11 +26,15 @@ type window struct {
 	to    clock
 	emit  func(*row) error
 
+	// start is where the position's rows are read: its own epoch, or the AHM
+	// if that has passed it. A table that was idle until then loses nothing.
+	start   int64
 	content uint64 // of the rows that consumers have, those emitted included
 }
 
 // run emits the changes and returns the new position.
 func (w *window) run(ctx context.Context) (position, error) {
+	w.start = max(w.from.Epoch, w.to.ahm)
 	whole := w.table.whole()
 	now, err := w.survey(ctx, whole, question{at: w.to.epoch, after: w.from.Epoch, checkKeys: true})
 	if err != nil {
@@ -53,29 +58,32 @@ func (w *window) past(ctx context.Context, survivors tally) (before cells, onlyI
 	if survivors == w.from.versions() {
 		return nil, true, nil
 	}
-	start, whole := w.from.Epoch, w.table.whole()
-	readable := w.to.ahm <= start && start <= w.to.epoch
+	whole, readable := w.table.whole(), w.start <= w.to.epoch
 	if readable {
-		if before, err = w.survey(ctx, whole, question{at: start}); err != nil || before.total().all == w.from.versions() {
+		before, err = w.survey(ctx, whole, question{at: w.start})
+		if verticadb.Rejected(err) && !shifted(err) { // the same query has just run at the end
+			return nil, false, lostHistory(fmt.Sprintf("epoch %d cannot be read, as after a projection's refresh: %v", w.start, err))
+		}
+		if err != nil || before.total().all == w.from.versions() {
 			return before, false, err
 		}
 	}
 	// The rows may be the same under other epochs, if mergeout renumbers them.
 	if survivors.rows == w.from.Rows {
-		if same, err := w.holds(ctx, whole.where("epoch <= %d", start), w.to.epoch, w.from.content()); same || err != nil {
+		if same, err := w.holds(ctx, whole.where("epoch <= %d", w.from.Epoch), w.to.epoch, w.from.content()); same || err != nil {
 			return nil, true, err
 		}
 	}
 	if readable && before.total().all.rows == w.from.Rows {
-		if same, err := w.holds(ctx, whole, start, w.from.content()); same || err != nil {
+		if same, err := w.holds(ctx, whole, w.start, w.from.content()); same || err != nil {
 			return before, false, err
 		}
 	}
 	switch {
-	case start > w.to.epoch:
-		return nil, false, lostHistory(fmt.Sprintf("the database has gone back from epoch %d to %d, as after a restore", start, w.to.epoch))
 	case !readable:
-		return nil, false, lostHistory(fmt.Sprintf("the AHM (%d) has passed its epoch %d, so HistoryRetentionTime is too short", w.to.ahm, start))
+		return nil, false, lostHistory(fmt.Sprintf("the database has gone back from epoch %d to %d, as after a restore", w.start, w.to.epoch))
+	case w.start > w.from.Epoch:
+		return nil, false, lostHistory(fmt.Sprintf("the AHM (%d) has passed its epoch %d, so HistoryRetentionTime is too short", w.to.ahm, w.from.Epoch))
 	}
 	return nil, false, rewritten
 }
@@ -148,7 +156,7 @@ func (w *window) compareFiner(ctx context.Context, s scope, whole cell) error {
 	}
 	var before cells
 	if whole.lostRows() {
-		before, err = w.survey(ctx, s, question{at: w.from.Epoch})
+		before, err = w.survey(ctx, s, question{at: w.start})
 		if err := expect(before.total().all, whole.was, err); err != nil {
 			return err
 		}
@@ -207,7 +215,7 @@ func (w *window) goneRows(ctx context.Context, s scope, dirty cells) (map[string
 	}
 	s, total := s.only(dirty), dirty.total()
 	gone := map[string]*oldRow{}
-	got, _, err := w.read(ctx, page{scope: s, at: w.from.Epoch, columns: w.table.key}, func(r *row) error {
+	got, _, err := w.read(ctx, page{scope: s, at: w.start, columns: w.table.key}, func(r *row) error {
 		old := &oldRow{content: r.content.sum, keyLength: len(r.Key), verbatim: slices.Clone(r.Verbatim)}
 		for i, v := range old.verbatim {
 			if v.Image == event.ImageAfter {

@@ -156,6 +156,24 @@ func TestWhatIsNoLoss(t *testing.T) {
 	f.expect("", `insert {"id":3,"v":"c"}`)
 	f.Exec("SELECT PURGE()", "DELETE FROM $.t WHERE id = 1") // mergeout renumbers the rows
 	f.expect("", `delete {"id":1}`)
+
+	f.stop()
+	f.Exec("SELECT ADVANCE_EPOCH()", "SELECT MAKE_AHM_NOW()", "DELETE FROM $.t WHERE id = 2") // idle up to the AHM
+	f.expect("", `delete {"id":2}`)
+}
+
+func TestAnEpochThatNoProjectionServes(t *testing.T) {
+	f := newFixture(t, simulator(t), "", createT, fillT)
+	f.next()
+	old := fmt.Sprintf("AT EPOCH %d ", f.Sim.Epoch())
+	f.Exec("DELETE FROM $.t WHERE id = 1")
+	f.Sim.SetHooks(verticasim.Hooks{Before: func(_ context.Context, sql string) error {
+		if strings.HasPrefix(sql, old) {
+			return &verticasim.Error{Number: 3586, State: "42V12", Message: "Insufficient projections to answer query"}
+		}
+		return nil
+	}})
+	f.expect("projection", "truncate", read2)
 }
 
 func TestUpheavalInsideAWindow(t *testing.T) {
@@ -268,7 +286,7 @@ func (f *fixture) await(op event.Op) {
 }
 
 func TestPolling(t *testing.T) {
-	f := newFixture(t, simulator(t), "poll_interval.t=5ms&heartbeat=5ms", createT, "CREATE TABLE $.slow (id INT PRIMARY KEY)")
+	f := newFixture(t, simulator(t), "poll_interval.t=5ms", createT, "CREATE TABLE $.slow (id INT PRIMARY KEY)")
 	f.next()
 	asked := f.record()
 	eventually(t, "five polls", func() bool { n, _ := asked.count("v_monitor.system"); return n >= 5 })
@@ -280,7 +298,13 @@ func TestPolling(t *testing.T) {
 	if n, _ := asked.count(`"slow"`); n > 0 {
 		t.Errorf("the table that is not due was read %d times", n)
 	}
-	f.expect("epoch ", `insert {"id":1}`)
+	f.expect("", `insert {"id":1}`)
+}
+
+func TestHeartbeat(t *testing.T) {
+	f := newFixture(t, verticatest.Any(t), "heartbeat=5ms", createT)
+	f.next()
+	eventually(t, "a heartbeat", func() bool { _, notices := f.take(); return strings.HasPrefix(notices, "epoch ") })
 }
 
 func TestAuditWhileTheEpochStandsStill(t *testing.T) {
