@@ -1,0 +1,87 @@
+package verticasink
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/internal/verticadb"
+)
+
+// Config describes a target. Each field but URL and Name is also a parameter
+// of the URL, in snake case; a field that is set wins.
+type Config struct {
+	URL  string // vertica://user:password@host:5433/database
+	Name string // the consumer's name, under which its cursor is stored
+
+	// Schema receives every table. By default a table keeps the schema that
+	// its name has, and one without goes to public.
+	Schema string
+	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
+	// entry is written rename.TABLE=NAME.
+	Rename map[string]string
+	// StateSchema holds the table walrill_cursors: walrill by default.
+	StateSchema string
+	// NoCreate refuses a change that needs a new schema, table or column, or a
+	// wider one, in place of making it. In the URL it is create=false.
+	NoCreate bool
+	// BufferBytes is how much of an unfinished transaction waits in memory
+	// before it is loaded: 64 MiB by default.
+	BufferBytes int64
+
+	Nodes []string // host:port of other nodes, tried in turn
+
+	// TLS encrypts, and checks the server's certificate. Any file implies it.
+	TLS                                 bool
+	TLSCA, TLSCert, TLSKey, TLSPassword string
+
+	ConnectTimeout time.Duration // for a login; 10 s by default
+	RequestTimeout time.Duration // for a statement; 10 min by default
+}
+
+// Validate reports any mistake that can be found without connecting.
+func (c Config) Validate() error {
+	_, err := c.resolve()
+	return err
+}
+
+// settings is a Config with its URL read and its defaults filled in.
+type settings struct {
+	Config
+	endpoint *verticadb.Endpoint
+}
+
+func (c Config) resolve() (*settings, error) {
+	endpoint, q, err := verticadb.Parse(c.URL, verticadb.Options{
+		Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
+		Files: tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
+	})
+	if err != nil {
+		return nil, err
+	}
+	u, create := Config{Rename: map[string]string{}}, true
+	q.String("schema", &u.Schema)
+	q.Map("rename", &u.Rename)
+	q.String("state_schema", &u.StateSchema)
+	q.Bool("create", &create)
+	q.Size("buffer_bytes", &u.BufferBytes)
+	if err := q.Err(); err != nil {
+		return nil, err
+	}
+	maps.Copy(u.Rename, c.Rename)
+	c.Schema, c.Rename, c.NoCreate = cmp.Or(c.Schema, u.Schema), u.Rename, c.NoCreate || !create
+	c.StateSchema = cmp.Or(c.StateSchema, u.StateSchema, "walrill")
+	c.BufferBytes = cmp.Or(c.BufferBytes, u.BufferBytes, 64<<20)
+	switch {
+	case !validName(c.Name):
+		return nil, errors.New("the target needs the consumer's name, of at most 128 bytes, in Config.Name")
+	case !validName(c.StateSchema), c.Schema != "" && !validName(c.Schema):
+		return nil, fmt.Errorf("schema and state_schema must be %s", nameRule)
+	case c.BufferBytes < 0:
+		return nil, errors.New("buffer_bytes cannot be negative")
+	}
+	return &settings{c, endpoint}, nil
+}

@@ -1,0 +1,52 @@
+package verticasink
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/verticadb"
+)
+
+const cursorColumns = `("consumer" VARCHAR(128) NOT NULL, "session" VARCHAR(32), "resume_after" VARCHAR(255), PRIMARY KEY ("consumer") ENABLED)`
+
+func (s *settings) cursors() relation { return relation{s.StateSchema, verticadb.CursorTable} }
+
+func (s *session) createCursors(ctx context.Context) error {
+	if columns, err := s.readColumns(ctx, s.cursors()); err != nil || len(columns) > 0 {
+		return err
+	}
+	return s.createTable(ctx, s.cursors(), cursorColumns)
+}
+
+// claim makes the cursor this session's, and returns it. Its UPDATE waits for
+// any commit in flight, whose reply its sender may have lost.
+func (s *session) claim(ctx context.Context) (cursor event.Cursor, err error) {
+	table, name, owner := s.cursors().sql(), verticadb.Literal(s.Name), verticadb.Literal(s.owner)
+	n, err := s.conn.Exec(ctx, fmt.Sprintf(`UPDATE %s SET "session" = %s WHERE "consumer" = %s`, table, owner, name))
+	if err == nil && n == 0 {
+		err = s.exec(ctx, fmt.Sprintf(`INSERT INTO %s ("consumer", "session") VALUES (%s, %s)`, table, name, owner))
+	}
+	if err == nil {
+		err = s.conn.Query(ctx, fmt.Sprintf(`SELECT "resume_after" FROM %s WHERE "consumer" = %s`, table, name), func(r verticadb.Row) error {
+			cursor = event.Cursor(r.String(0))
+			return nil
+		})
+	}
+	if err == nil {
+		err = s.exec(ctx, "COMMIT")
+	}
+	if err != nil {
+		return "", fmt.Errorf("reading the cursor in %s: %w", s.cursors(), err)
+	}
+	return cursor, nil
+}
+
+func (s *session) storeCursor(ctx context.Context) error {
+	n, err := s.conn.Exec(ctx, fmt.Sprintf(`UPDATE %s SET "resume_after" = %s WHERE "consumer" = %s AND "session" = %s`,
+		s.cursors().sql(), verticadb.Literal(string(s.cursor)), verticadb.Literal(s.Name), verticadb.Literal(s.owner)))
+	if err == nil && n != 1 {
+		return fmt.Errorf("another process has taken over the cursor of %q in %s", s.Name, s.cursors())
+	}
+	return err
+}

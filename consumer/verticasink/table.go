@@ -1,0 +1,182 @@
+package verticasink
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/verticadb"
+)
+
+// readColumns returns the types of a table's columns by their folded names, or
+// none if there is no such table.
+func (s *session) readColumns(ctx context.Context, r relation) (map[string]string, error) {
+	types := map[string]string{}
+	err := s.conn.Query(ctx, fmt.Sprintf("SELECT table_schema, table_name, column_name, data_type FROM v_catalog.columns "+
+		"WHERE LOWER(table_schema) = LOWER(%s) AND LOWER(table_name) = LOWER(%s)", verticadb.Literal(r.schema), verticadb.Literal(r.name)),
+		func(row verticadb.Row) error {
+			if (relation{row.String(0), row.String(1)}).folded() == r.folded() {
+				types[verticadb.Fold(row.String(2))] = row.String(3)
+			}
+			return nil
+		})
+	return types, err
+}
+
+func (s *session) createTable(ctx context.Context, r relation, definition string) error {
+	// Even with IF NOT EXISTS, CREATE SCHEMA needs a privilege that the user may lack.
+	found := false
+	err := s.conn.Query(ctx, "SELECT schema_name FROM v_catalog.schemata", func(row verticadb.Row) error {
+		found = found || verticadb.Fold(row.String(0)) == r.folded().schema
+		return nil
+	})
+	if err == nil && !found {
+		err = s.evolve(ctx, "CREATE SCHEMA IF NOT EXISTS "+verticadb.Name(r.schema))
+	}
+	if err != nil {
+		return err
+	}
+	return s.evolve(ctx, "CREATE TABLE IF NOT EXISTS "+r.sql()+" "+definition)
+}
+
+func (s *session) evolve(ctx context.Context, sql string) error {
+	if s.NoCreate {
+		return refuse("create is false, so run this yourself: %s", sql)
+	}
+	return s.define(ctx, sql)
+}
+
+// fitTable creates l's table or the columns that it lacks, and notes their types.
+func (s *session) fitTable(ctx context.Context, l *layout) error {
+	types, err := s.readColumns(ctx, l.relation)
+	if err != nil {
+		return err
+	}
+	var missing []string
+	for i, c := range l.columns {
+		if types[verticadb.Fold(c.source.Name)] == "" {
+			missing = append(missing, verticadb.Name(c.source.Name)+" "+l.sqlType(i))
+		}
+	}
+	if len(types) == 0 {
+		err = s.createTable(ctx, l.relation, l.definition(missing))
+	}
+	for i := 0; i < len(missing) && len(types) > 0 && err == nil; i++ {
+		err = s.evolve(ctx, "ALTER TABLE "+l.sql()+" ADD COLUMN "+missing[i])
+	}
+	if err == nil && len(missing) > 0 {
+		types, err = s.readColumns(ctx, l.relation)
+	}
+	if err != nil {
+		return err
+	}
+	for i := range l.columns {
+		c := &l.columns[i]
+		native := types[verticadb.Fold(c.source.Name)]
+		if native == "" {
+			return refuse("this user may not see %s; grant it SELECT, INSERT and DELETE", l.relation)
+		}
+		var known bool
+		c.target, known = verticadb.ParseType(native)
+		if !known || isNested(&c.target) || verticadb.IsSpatial(&c.target) || (c.target.Type == event.Bytes) != (c.source.Type == event.Bytes) {
+			return refuse("column %q of %s is %s, which cannot take these values; make it %s", c.source.Name, l.relation, native, l.sqlType(i))
+		}
+	}
+	return nil
+}
+
+func (l *layout) definition(columns []string) string {
+	if len(l.key) == 0 {
+		return "(" + strings.Join(columns, ", ") + ")"
+	}
+	var names []string
+	for _, i := range l.key {
+		names = append(names, verticadb.Name(l.columns[i].source.Name))
+	}
+	return fmt.Sprintf("(%s, PRIMARY KEY (%s)) ORDER BY %[2]s SEGMENTED BY HASH(%[2]s) ALL NODES", strings.Join(columns, ", "), strings.Join(names, ", "))
+}
+
+func isNested(c *event.Column) bool { return c.Type >= event.JSON }
+
+// The most octets in a VARCHAR and in a LONG VARCHAR. The declared lengths of
+// one row may add up to little more than the second.
+const (
+	longestShort = 65_000
+	longestLong  = 32_000_000
+)
+
+// sqlType returns the type of a new column.
+func (l *layout) sqlType(i int) string {
+	c := &l.columns[i].source
+	if plainType.MatchString(c.Native) && l.schema.System == "vertica" && !isNested(c) && !verticadb.IsSpatial(c) {
+		return c.Native
+	}
+	switch c.Type {
+	case event.Bool:
+		return "BOOLEAN"
+	case event.Int:
+		if c.Unsigned && (c.Precision == 0 || c.Precision > 32) {
+			return "NUMERIC(20,0)"
+		}
+		return "INT"
+	case event.Decimal:
+		if scale := max(c.Scale, 0); c.Precision > 0 {
+			return fmt.Sprintf("NUMERIC(%d,%d)", min(max(c.Precision-c.Scale, 0)+scale, 1024), scale)
+		}
+		return "NUMERIC(113,38)"
+	case event.Float, event.Date, event.Time, event.TimeTZ, event.Timestamp, event.TimestampTZ, event.UUID:
+		return strings.ToUpper(c.Type.String())
+	case event.Interval: // Vertica has no type that holds both months and days
+		return "VARCHAR(80)"
+	case event.Bytes:
+		return l.sized(i, "VARBINARY", c.Precision)
+	case event.Text, event.Bits, event.Enum:
+		return l.sized(i, "VARCHAR", c.Precision*utf8.UTFMax) // Vertica counts octets
+	}
+	return l.sized(i, "VARCHAR", 0)
+}
+
+// plainType matches the text of a scalar type, and nothing that could end it.
+var plainType = regexp.MustCompile(`^[A-Za-z ]+(\([0-9, ]+\))?$`)
+
+// sized gives a column with no limit, or a high one, a first length. A longer
+// value widens it.
+func (l *layout) sized(i int, family string, octets int) string {
+	switch {
+	case 0 < octets && octets <= longestShort:
+		return fmt.Sprintf("%s(%d)", family, octets)
+	case slices.Contains(l.key, i), len(l.columns) > 200: // a LONG type cannot be a key, and too many overfill the row
+		return family + "(4096)"
+	}
+	return "LONG " + family + "(131072)"
+}
+
+// A tooLong reports a value that its column would cut.
+type tooLong struct {
+	column *column
+	octets int
+}
+
+func (t *tooLong) Error() string {
+	return fmt.Sprintf("a value of %d bytes is too long for column %q, which is %s", t.octets, t.column.source.Name, t.column.target.Native)
+}
+
+// widen lengthens a column, if its type allows.
+func (s *session) widen(ctx context.Context, l *layout, long *tooLong) error {
+	c := long.column
+	family, _, _ := strings.Cut(strings.ToUpper(c.target.Native), "(")
+	longest, length := longestShort, max(long.octets, 2*c.target.Precision)
+	if strings.HasPrefix(family, "LONG") {
+		longest = longestLong
+	} else if !strings.HasPrefix(family, "VAR") { // padding would show
+		length = max(long.octets, c.source.Precision)
+	}
+	if long.octets > longest {
+		return refuse("%w; that type holds at most %d, so leave the column out or give it a LONG type", long, longest)
+	}
+	return s.evolve(ctx, fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s SET DATA TYPE %s(%d)", l.sql(), verticadb.Name(c.source.Name), family, min(length, longest)))
+}
