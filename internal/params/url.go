@@ -5,6 +5,7 @@ package params
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ func ParseURL(raw string, schemes ...string) (*url.URL, error) {
 	if !ok || !slices.Contains(schemes, scheme) {
 		return nil, fmt.Errorf("%w: it must start with %s://", ErrInvalid, strings.Join(schemes, ":// or "))
 	}
-	user, rest := cutUser(rest)
+	user, rest := cutUser(rest, strings.HasPrefix(scheme, "http"))
 	u, err := url.Parse(scheme + "://" + rest)
 	if err != nil {
 		// The cause quotes its input, which may be a password whose @ was left out.
@@ -32,8 +33,8 @@ func ParseURL(raw string, schemes ...string) (*url.URL, error) {
 }
 
 // cutUser takes "user:password@" off the front of a URL with no scheme.
-func cutUser(s string) (*url.Userinfo, string) {
-	at := userEnd(s)
+func cutUser(s string, web bool) (*url.Userinfo, string) {
+	at := userEnd(s, web)
 	if at < 0 {
 		return nil, s
 	}
@@ -46,7 +47,7 @@ func cutUser(s string) (*url.Userinfo, string) {
 
 // userEnd finds the @ that ends the credentials, or returns -1. A later @
 // belongs to the path or the query if what stands before that reads as a host.
-func userEnd(s string) int {
+func userEnd(s string, web bool) int {
 	at := -1
 	for {
 		rest := s[at+1:]
@@ -56,9 +57,11 @@ func userEnd(s string) int {
 		}
 		if end := strings.IndexAny(rest[:next], "/?#"); end >= 0 && isHost(rest[:end]) {
 			// After credentials, only an @ in a parameter's value is told from
-			// one more @ in the password.
+			// one more @ in the password. And "app:12/x@db" is a password, except
+			// on the web, where a path is likelier to hold an @.
 			_, query, _ := strings.Cut(rest[end:next], "?")
-			if at < 0 || strings.Contains(query, "=") {
+			_, port, _ := net.SplitHostPort(rest[:end])
+			if at < 0 && (web || port == "") || strings.Contains(query, "=") {
 				return at
 			}
 		}
