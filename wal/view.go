@@ -26,7 +26,7 @@ type View struct {
 
 	mu       sync.Mutex
 	manifest manifest
-	archived []uint64 // as last listed
+	listed   []uint64 // every segment's base, at some time
 }
 
 // OpenView opens the log in dir, or returns ErrNotLog.
@@ -149,20 +149,34 @@ func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err err
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	// The archive may be long, so it is listed only when nothing else will do.
-	bases := v.archived
-	if fresh || len(bases) == 0 || bases[len(bases)-1] <= position {
-		if bases, err = v.dir.bases(openDir); err != nil {
-			return 0, 0, err
-		}
-		if fresh || len(bases) == 0 || bases[0] > position {
-			if v.archived, err = v.dir.bases(archiveDir); err != nil {
-				return 0, 0, err
-			}
-			bases = union(v.archived, bases)
-		}
+	// New segments come last, so an old list is right up to its own end.
+	if at, next = among(position, v.listed); !fresh && next != none {
+		return at, next, nil
 	}
-	at, next = around(position, len(bases), func(i int) uint64 { return bases[i] })
+	open, err := v.dir.bases(openDir)
+	if err != nil {
+		return 0, 0, err
+	}
+	h, err := v.horizon()
+	if err != nil {
+		return 0, 0, err
+	}
+	if !fresh && position >= h.durable { // all that follows is still in wal/
+		openAt, next := among(position, open)
+		if openAt != none && (at == none || openAt > at) {
+			at = openAt
+		}
+		return at, next, nil
+	}
+	if v.listed, err = v.dir.withArchived(open); err != nil {
+		return 0, 0, err
+	}
+	at, next = among(position, v.listed)
 	return at, next, nil
+}
+
+func among(position uint64, bases []uint64) (at, next uint64) {
+	return around(position, len(bases), func(i int) uint64 { return bases[i] })
 }
 
 func (v *View) history(fresh bool) (manifest, error) {
@@ -201,12 +215,16 @@ func (d directory) bases(dir string) ([]uint64, error) {
 	return bases, err
 }
 
-// union merges the lists of the two directories. Listing wal/ first, the way
-// that segments move, misses none.
-func union(archived, open []uint64) []uint64 {
-	bases := slices.Concat(archived, open)
+// withArchived adds the archive to a list of wal/. Listing in that order, the
+// way that segments move, misses none.
+func (d directory) withArchived(open []uint64) ([]uint64, error) {
+	archived, err := d.bases(archiveDir)
+	if err != nil {
+		return nil, err
+	}
+	bases := append(archived, open...)
 	slices.Sort(bases)
-	return slices.Compact(bases)
+	return slices.Compact(bases), nil
 }
 
 // extents describes the segments after trimmed by their sizes alone, so one
@@ -216,11 +234,10 @@ func (d directory) extents(trimmed uint64) (Extents, error) {
 	if err != nil {
 		return nil, err
 	}
-	archived, err := d.bases(archiveDir)
+	bases, err := d.withArchived(open)
 	if err != nil {
 		return nil, err
 	}
-	bases := union(archived, open)
 	var x Extents
 	for i, base := range bases {
 		e := Extent{Base: base}
