@@ -1,0 +1,151 @@
+package event
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func testSchema(name string) *Schema {
+	return &Schema{System: "postgres", Database: "d", Namespace: "public", Name: name, Key: []string{"id"}, Sparse: true, Columns: []Column{
+		{Name: "id", Type: Int, Native: "bigint", Precision: 64, Unsigned: true},
+		{Name: "n", Type: Decimal, Precision: 5, Scale: -2, Nullable: true},
+		{Name: "a", Type: Array, Elem: &Column{Type: Struct, Fields: []Column{{Name: "e", Type: Enum, Labels: []string{"", "x"}}}}},
+	}}
+}
+
+func drawChanges(t *rapid.T) []Change {
+	image := func() []byte {
+		if n := rapid.SampledFrom([]int{0, 1, 127, 128, 20_000}).Draw(t, "size"); n > 0 {
+			return slices.Repeat([]byte{byte(n)}, n)
+		}
+		return nil
+	}
+	plain := rapid.Bool().Draw(t, "plain")
+	schemas := []*Schema{nil, testSchema("a"), testSchema("b")}
+	txs := []*Tx{nil, {ID: "1"}, {ID: "2", Time: time.Unix(-5, 7).UTC(), Commit: 1 << 63, Server: 3}}
+	changes := make([]Change, rapid.IntRange(1, 8).Draw(t, "count"))
+	for i := range changes {
+		c := &changes[i]
+		c.Op, c.Table = Op(rapid.IntRange(1, 5).Draw(t, "op")), rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "table")
+		if c.Key, c.Before, c.After = image(), image(), image(); plain {
+			continue
+		}
+		c.Snapshot = SnapshotMark(rapid.IntRange(0, 3).Draw(t, "mark"))
+		c.Schema, c.Tx = rapid.SampledFrom(schemas).Draw(t, "schema"), rapid.SampledFrom(txs).Draw(t, "tx")
+		c.Place = rapid.SampledFrom([]Place{{}, {Row: 1}, {Name: "f", Offset: 9}}).Draw(t, "place")
+		c.Unchanged = rapid.SampledFrom([][]string{nil, {"x", "y"}}).Draw(t, "unchanged")
+		c.Verbatim = rapid.SampledFrom([][]Verbatim{nil, {{ImageKey, "j", []byte("null")}}}).Draw(t, "verbatim")
+	}
+	return changes
+}
+
+func encode(h Header, changes []Change) []byte {
+	var e Encoder
+	for i := range changes {
+		e.Add(&changes[i])
+	}
+	return append(h.Append(nil, e.Count()), e.Bytes()...)
+}
+
+func TestRecordsRoundTrip(t *testing.T) {
+	var d Decoder // reused, as a worker's is
+	rapid.Check(t, func(t *rapid.T) {
+		changes := drawChanges(t)
+		h := Header{Time: rapid.Int64().Draw(t, "time")}
+		if size, plain := PlainSize(changes); plain {
+			direct := make([]byte, size)
+			if PutPlain(direct, h.Time, changes); !slices.Equal(direct, encode(h, changes)) {
+				t.Fatal("the two encoders disagree")
+			}
+		}
+		h.Source, h.Continues = rapid.SampledFrom([]string{"", "s"}).Draw(t, "source"), rapid.Bool().Draw(t, "continues")
+		record := append(encode(h, changes), 0, 0, 0)
+		if _, err := d.Open(record); err != nil {
+			t.Fatal(err)
+		}
+		start := Position(1000)
+		events, err := d.Events(nil, start+Position(len(record)), "h")
+		if err != nil || len(events) != len(changes) {
+			t.Fatalf("got %d events, %v", len(events), err)
+		}
+		for i, e := range events {
+			want := changes[i]
+			if want.Schema != nil && e.Schema != nil {
+				want.Schema, e.Schema = want.Schema.Clone(), e.Schema.Clone()
+			}
+			if !reflect.DeepEqual(e.Change, want) || e.Position <= start || e.Source != h.Source ||
+				e.Time.UnixNano() != h.Time || e.TxEnd != (i == len(events)-1 && !h.Continues) {
+				t.Fatalf("event %d is %+v, want %+v", i, e, want)
+			}
+			start = e.Position
+		}
+	})
+}
+
+func TestStateRoundTrip(t *testing.T) {
+	var d Decoder
+	h := Header{State: AppendState(nil, map[string][]byte{"a": {1}, "empty": nil}, []string{"a", "b"}), Notice: Warning, Text: "x"}
+	got := map[string][]byte{}
+	if _, err := d.Open(encode(h, nil)); err != nil || !reflect.DeepEqual(d.Header, h) || ApplyState(got, d.Header.State) != nil {
+		t.Fatalf("got %+v, %v", d.Header, err)
+	}
+	if want := map[string][]byte{"a": {1}, "b": nil, "empty": {}}; !maps.EqualFunc(got, want, func(a, b []byte) bool { return reflect.DeepEqual(a, b) }) {
+		t.Fatalf("got %#v", got)
+	}
+}
+
+// Whatever decodes must encode to something that decodes to the same.
+func FuzzDecoder(f *testing.F) {
+	f.Add(encode(Header{}, []Change{{Op: Insert, Table: "t", After: []byte("x")}}))
+	f.Add(encode(Header{Source: "s", State: AppendState(nil, nil, []string{"k"}), Notice: Heartbeat}, []Change{
+		{Op: Update, Schema: testSchema("a"), Tx: &Tx{ID: "1"}, Place: Place{Row: 1}, Unchanged: []string{"x"}, Verbatim: []Verbatim{{Column: "j"}}},
+		{Op: Delete, Key: []byte(`{"id":1,"n":"NaN","a":[[{"e":"x"}]]}`), Schema: testSchema("a")},
+	}))
+	decode := func(record []byte) ([]Change, error) {
+		var d Decoder
+		if _, err := d.Open(record); err != nil {
+			return nil, err
+		}
+		_ = ApplyState(map[string][]byte{}, d.Header.State)
+		events, err := d.Events(nil, 1<<40, "")
+		var changes []Change
+		for _, e := range events {
+			_, _ = e.Row()
+			changes = append(changes, e.Change)
+		}
+		return changes, err
+	}
+	f.Fuzz(func(t *testing.T, record []byte) {
+		changes, err := decode(record)
+		if err != nil {
+			return
+		}
+		clean := encode(Header{}, changes)
+		again, err := decode(clean)
+		if err != nil || len(again) != len(changes) {
+			t.Fatalf("%d changes came back as %d, %v", len(changes), len(again), err)
+		}
+		for i := range again {
+			if again[i].Op != changes[i].Op || again[i].Table != changes[i].Table || !slices.Equal(again[i].After, changes[i].After) {
+				t.Fatalf("change %d came back as %+v", i, again[i])
+			}
+		}
+	})
+}
+
+func TestCursor(t *testing.T) {
+	h := NewHistory("log", "run", 2)
+	if got, p, err := h.At(77).Split(); got != h || p != 77 || err != nil || h.Log() != "log" || h.Run() != "run" {
+		t.Fatalf("got %q, %d, %v", got, p, err)
+	}
+	for _, bad := range []Cursor{"", "77", "a.b.c.", "a.b.c.-1", "a.b.c.18446744073709551615"} {
+		if _, _, err := bad.Split(); err == nil {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+}

@@ -1,0 +1,95 @@
+// Package child runs a test binary again, as a process that a test may kill.
+package child
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+const marker = "WALRILL_TEST_CHILD"
+
+// Main is called first in TestMain. In a child it runs main with the child's
+// arguments, and exits.
+func Main(main func(args []string) error) {
+	if os.Getenv(marker) == "" {
+		return
+	}
+	go func() {
+		// The pipe closes if the test dies, so no child outlives it.
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(3)
+	}()
+	if err := main(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// A Process is a running child.
+type Process struct {
+	t      testing.TB
+	cmd    *exec.Cmd
+	output bytes.Buffer
+	exited chan struct{}
+	err    error
+	killed sync.Once
+}
+
+// Start starts a child, which is killed when the test ends.
+func Start(t testing.TB, args ...string) *Process {
+	t.Helper()
+	p := &Process{t: t, cmd: exec.Command(os.Args[0], args...), exited: make(chan struct{})}
+	p.cmd.Env = append(os.Environ(), marker+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
+	_, err := p.cmd.StdinPipe()
+	if err = errors.Join(err, p.cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		p.err = p.cmd.Wait()
+		close(p.exited)
+	}()
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// PID returns the child's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Signal sends a signal.
+func (p *Process) Signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
+
+// Exited reports whether the child has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Wait waits for the child to end by itself, and returns what it printed.
+func (p *Process) Wait() (output string, err error) {
+	<-p.exited
+	p.killed.Do(func() {})
+	return p.output.String(), p.err
+}
+
+// Kill sends SIGKILL and waits. It fails the test if the child had failed.
+func (p *Process) Kill() {
+	p.killed.Do(func() {
+		p.Signal(syscall.SIGKILL)
+		if <-p.exited; p.cmd.ProcessState.ExitCode() > 0 {
+			p.t.Errorf("%v: %v\n%s", p.cmd.Args[1:], p.err, &p.output)
+		}
+	})
+}

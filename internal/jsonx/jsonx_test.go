@@ -1,0 +1,47 @@
+package jsonx
+
+import (
+	"encoding/json"
+	"math"
+	"reflect"
+	"testing"
+)
+
+// encoding/json is the oracle for all of these.
+
+func FuzzAppendString(f *testing.F) {
+	f.Add("plain \" \\ \n \r \t \x00 \x1f é \ufffd 😀 \xff \xe2\x82")
+	f.Fuzz(func(t *testing.T, s string) {
+		var got string
+		quoted := AppendString(nil, s)
+		unquoted, err := Unquote(nil, quoted)
+		if json.Unmarshal(quoted, &got) != nil || err != nil || got != string([]rune(s)) || string(unquoted) != got {
+			t.Fatalf("%q became %s", s, quoted)
+		}
+	})
+}
+
+func FuzzFields(f *testing.F) {
+	for _, seed := range []string{`{}`, ` { "a" : [1, {"b":"]\\\""}] , "\u00e9":null } `, `{"a":1,}`, `{"a"`, `[1]`, `{"a":"`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, object []byte) {
+		got := map[string]json.RawMessage{}
+		err := Fields(object, func(name, value []byte) error {
+			got[string([]rune(string(name)))] = value
+			return nil
+		})
+		var want map[string]json.RawMessage
+		if json.Unmarshal(object, &want) == nil && want != nil && (err != nil || !reflect.DeepEqual(got, want)) {
+			t.Fatalf("%s gave %s, %v", object, got, err)
+		}
+	})
+}
+
+func TestAppendFloat(t *testing.T) {
+	for want, f := range map[string]float64{`0.1`: 0.1, `1e+21`: 1e21, `1e-07`: 1e-7, `"NaN"`: math.NaN(), `"-Infinity"`: math.Inf(-1)} {
+		if got := AppendFloat(nil, f, 64); string(got) != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -1,0 +1,99 @@
+package wal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/simdisk"
+)
+
+func payloadOf(n int) []byte { return bytes.Repeat([]byte{byte(n + 1)}, 8*(1+n%9)) }
+
+// readAll returns the payloads and the gaps of a whole log.
+func readAll(src Source) (payloads [][]byte, gaps int, err error) {
+	err = scan(src.Reader(0), func(span Span) bool {
+		if span.Gap != nil {
+			gaps++
+		}
+		for payload, end := span.Peek(); payload != nil; payload, end = span.Peek() {
+			payloads = append(payloads, bytes.Clone(payload))
+			span.Skip(end)
+		}
+		return true
+	})
+	return payloads, gaps, err
+}
+
+// Whatever is written over a segment, a reader shows only true frames and says
+// if any is missing, and after a repair it shows all others.
+func FuzzDamagedSegment(f *testing.F) {
+	f.Add(uint8(0), uint16(0), []byte("x"), false)
+	f.Add(uint8(1), uint16(64), []byte{0xf8, 0xff, 0xff, 0x1f}, false)
+	f.Add(uint8(1), uint16(100), []byte{}, true)
+	f.Add(uint8(2), uint16(900), bytes.Repeat([]byte{16, 0, 0, 0}, 200), false)
+	f.Add(uint8(3), uint16(8), []byte{9}, false)
+	top := f.TempDir()
+	root := filepath.Join(top, "log")
+	f.Fuzz(func(t *testing.T, segment uint8, offset uint16, noise []byte, truncate bool) {
+		const frames = 70
+		ctx, opts := context.Background(), Options{FS: simdisk.New(top, 0).Mount(), SegmentSize: 1024}
+		must := func(err error) {
+			t.Helper()
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		l, err := Open(root, opts)
+		must(err)
+		var want [][]byte
+		for n := range frames {
+			want = append(want, payloadOf(n))
+			_, err := l.Append(ctx, len(want[n]), func(dst []byte) { copy(dst, want[n]) })
+			must(err)
+		}
+		must(l.Close())
+		victim := l.archived[int(segment)%len(l.archived)]
+		file, err := opts.FS.Edit(l.dir.segmentPath(archiveDir, victim.Base))
+		must(err)
+		at := int64(offset) % victim.Size
+		if _, err = file.WriteAt(noise, at); truncate {
+			err = file.Truncate(at)
+		}
+		must(err)
+
+		read := func() ([][]byte, int, error) {
+			l, err := Open(root, opts)
+			if err != nil {
+				return nil, 0, err
+			}
+			defer func() { must(l.Close()) }()
+			return readAll(l)
+		}
+		got, _, err := read()
+		if errors.Is(err, format.ErrNewer) {
+			return
+		}
+		if !slices.EqualFunc(got, want[:len(got)], bytes.Equal) || (len(got) < frames) != errors.Is(err, format.ErrCorrupt) {
+			t.Fatalf("read %d frames of %d, with error %v", len(got), frames, err)
+		}
+		_, err = Repair(ctx, opts.FS, root)
+		must(err)
+		got, gaps, err := read()
+		must(err)
+		if lost := frames - len(got); (lost > 0) != (gaps > 0) || lost > 25 {
+			t.Fatalf("after a repair %d frames are missing, with %d gaps", lost, gaps)
+		}
+		for _, payload := range got {
+			i := slices.IndexFunc(want, func(w []byte) bool { return bytes.Equal(w, payload) })
+			if i < 0 {
+				t.Fatalf("after a repair, frame %x is false or out of order", payload)
+			}
+			want = want[i+1:]
+		}
+	})
+}
