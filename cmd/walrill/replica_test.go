@@ -16,6 +16,7 @@ import (
 	"github.com/walrill/walrill/internal/pgtest"
 	"github.com/walrill/walrill/internal/testenv"
 	"github.com/walrill/walrill/internal/verify"
+	"github.com/walrill/walrill/internal/verticatest"
 )
 
 // sameText wants two servers to print the same rows for a table.
@@ -172,8 +173,8 @@ func TestReplicaKeepsEveryType(t *testing.T) {
 	to.Expect("SELECT id, n, length(big) FROM toast", "3|1|9000")
 }
 
-// Rows go to CouchDB, and those documents come back in both of their forms.
-func TestVerifyThroughCouchDB(t *testing.T) {
+// Rows go to CouchDB and Vertica, and from each of those onward.
+func TestVerifyAcrossKinds(t *testing.T) {
 	s := newSandbox(t)
 	server, back, from := testenv.CouchDB.URL(t), pgtest.New(t), pgtest.New(t)
 	t.Cleanup(func() {
@@ -183,13 +184,18 @@ func TestVerifyThroughCouchDB(t *testing.T) {
 		}
 	})
 	couch := strings.Replace(server, "http", "couchdb", 1) + "/" + from.Name
-	from.Exec(`CREATE TABLE a (id int PRIMARY KEY, _own text, n numeric, at timestamptz, j jsonb);
+	from.Exec(`CREATE TABLE a (id int PRIMARY KEY, _own text, n numeric(30,20), at timestamptz, j jsonb);
 		INSERT INTO a VALUES (1, 'é', 1.00000000000000000001, now(), '{"k": [1]}'), (2, NULL, 1.50, NULL, '"s"');
-		CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1)`)
+		CREATE TABLE b (n int); ALTER TABLE b REPLICA IDENTITY FULL; INSERT INTO b VALUES (1), (1); CREATE TABLE empty (id int PRIMARY KEY)`)
+	db := verticatest.Any(t).Open(t)
+	warehouse := db.URL(db.Addr(), "schema="+db.Schema+"&rename.public.a=renamed")
 	hops := []string{
+		" --from " + from.URL + " --to " + warehouse,
+		" --from " + db.URL(db.Addr(), "tables=$.renamed") + " --to " + back.URL,
 		" --from " + from.URL + " --to " + couch,
 		" --from " + couch + " --to " + back.URL + "&schema=whole",
 		" --from " + couch + " --to " + back.URL + "&schema=flat&documents=columns",
+		" --from " + couch + " --to " + warehouse,
 	}
 	for _, changed := range []bool{false, true} {
 		for i, hop := range hops {
@@ -197,7 +203,7 @@ func TestVerifyThroughCouchDB(t *testing.T) {
 				out, _ := s.run(exitFailure, "verify"+hop)
 				s.contains(out, "0 missing, 0 extra, 1 changed")
 			}
-			s.run(0, fmt.Sprint("run --once --dir ~/", i, hop))
+			s.run(0, fmt.Sprintf("run --once --dir ~/%d --name hop%[1]d%s", i, hop))
 			s.run(0, "verify"+hop)
 		}
 		from.Exec("UPDATE a SET _own = 'new' WHERE id = 2")

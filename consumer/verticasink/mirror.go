@@ -1,0 +1,56 @@
+package verticasink
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/mirror"
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/verticadb"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/vertica"
+)
+
+// Mirror returns a scanner that reads the target's copies of a source's tables
+// back as the source has them: under its names, and with documents whole. It
+// lists only the tables that exist, and changes nothing.
+func (s *Sink) Mirror(source string, tables []sources.Table) (sources.Scanner, error) {
+	if s.err != nil {
+		return nil, s.err
+	}
+	m := &mirror.Scanner{Fold: verticadb.Fold}
+	var names sources.Tables
+	for _, t := range tables {
+		r, err := s.settings.target(&event.Event{Source: source, Change: event.Change{Table: t.Name, Schema: t.Schema}})
+		if err != nil {
+			return nil, fmt.Errorf("table %q: %w", t.Name, err)
+		}
+		c := mirror.Copy{Of: t, Name: r.String()}
+		if t.Schema == nil || t.Schema.Open {
+			c.Document = documentColumn
+		}
+		m.Copies, names = append(m.Copies, c), append(names, c.Name)
+	}
+
+	c := s.settings.Config
+	u, err := params.ParseURL(c.URL, "vertica")
+	if err != nil {
+		return nil, err
+	}
+	query := u.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool {
+		name, _, _ = strings.Cut(name, ".")
+		return slices.Contains([]string{"schema", "rename", "state_schema", "create", "buffer_bytes"}, name)
+	})
+	u.RawQuery = query.Encode()
+	// Only a table that is followed needs a key.
+	m.Target = vertica.New(vertica.Config{
+		URL: u.String(), Tables: names, SnapshotOnly: names,
+		Nodes: c.Nodes, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
+		TLS: c.TLS, TLSCA: c.TLSCA, TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSPassword: c.TLSPassword,
+	})
+	return m, nil
+}
