@@ -269,7 +269,7 @@ func couchExtraLag(r *harness.Run) (float64, error) {
 // couchLags writes to a new database, one document at a time, and returns
 // the sorted lags.
 func couchLags(r *harness.Run, follow couchFollower) ([]time.Duration, error) {
-	db, writes := fmt.Sprint("lag", time.Now().UnixNano()), r.Size(20, 300)
+	db, writes := fmt.Sprint("lag", time.Now().UnixNano()), r.Size(100, 300)
 	if err := couchCreate(r, db); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/couch"
@@ -17,11 +18,11 @@ import (
 // taken before them and stands still meanwhile, so each document that changes
 // is sent again after them.
 func (f *feed) snapshot(ctx context.Context) error {
-	if err := f.turn.acquire(ctx); err != nil {
+	s := f.at.active()
+	if mine, err := f.awaitTurn(ctx, s); !mine {
 		return err
 	}
 	defer f.turn.release()
-	s := f.at.active()
 	if s.Listed == "" {
 		if err := f.begin(ctx, s); err != nil {
 			return err
@@ -71,6 +72,23 @@ func (f *feed) snapshot(ctx context.Context) error {
 		return f.finish()
 	}
 	return err
+}
+
+// awaitTurn waits until no other database is being copied. An incremental
+// snapshot soon gives up, to read its changes and try again.
+func (f *feed) awaitTurn(ctx context.Context, s *snapshot) (bool, error) {
+	var impatient <-chan time.Time
+	if s.Incremental {
+		impatient = time.After(min(f.config.PollTimeout, time.Second))
+	}
+	select {
+	case f.turn <- struct{}{}:
+		return true, nil
+	case <-impatient:
+		return false, nil
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
 }
 
 // begin commits the start of s.

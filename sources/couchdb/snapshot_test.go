@@ -168,6 +168,29 @@ func TestIncrementalSnapshot(t *testing.T) {
 	})
 }
 
+func TestIncrementalSnapshotStreamsWhileItWaits(t *testing.T) {
+	stuck, db := newDB(t, "x"), newDB(t, "a")
+	var hold, held atomic.Bool
+	proxied := intercept(t, db, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if asks(r, stuck.Name+"/_all_docs") && hold.Load() {
+			held.Store(true)
+			<-r.Context().Done()
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	url := proxied.Server.URL("?poll_timeout=20ms&stall_timeout=4m&tables=" + stuck.Name + "," + db.Name)
+	r := follow(t, url)
+	r.equals(stuck, db)
+	hold.Store(true)
+	r.tamper(stuck, func(c *checkpoint) { *c = reloading("") })
+	r.tamper(db, func(c *checkpoint) { c.Snapshots = slices.Repeat([]snapshot{{Incremental: true}}, 100) })
+	r.start(url)
+	eventually(t, "the other snapshot", held.Load)
+	put(db, "a")
+	eventually(t, "the update", func() bool { return strings.Contains(r.read(), "update a") })
+}
+
 func TestWholeSnapshotCannotBeStopped(t *testing.T) {
 	c := reloading("")
 	if c.obey(sources.Request{Action: sources.PauseSnapshot}, "") || c.obey(sources.Request{Action: sources.StopSnapshot}, "") || c.active() == nil {
