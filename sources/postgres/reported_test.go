@@ -234,7 +234,8 @@ func TestChunkNeverUndoesAnInvisibleCommit(t *testing.T) {
 	db := openDatabase(t, server.URL)
 	db.exec("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (50, 0)")
 	c := db.follow(Config{}).allowUpserts()
-	for n, restart := range []bool{false, true} {
+	// First the commit is one that an earlier connection streamed, then one of this.
+	for n, restart := range []bool{true, false} {
 		done := make(chan error, 1)
 		waiter := db.session()
 		go func() {

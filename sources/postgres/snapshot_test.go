@@ -83,7 +83,11 @@ func TestResumeWithAnyKey(t *testing.T) {
 	} {
 		t.Run(k.name, func(t *testing.T) {
 			value := func(n any) string { return fmt.Sprintf(k.value, fmt.Sprint(n)) }
-			db := newDatabase(t, fmt.Sprintf(`CREATE TYPE grade AS ENUM ('z', 'm', 'a'); CREATE DOMAIN level AS grade;
+			db := newDatabase(t, "")
+			if k.name == "collated" && db.one(`SELECT to_regcollation('"und-x-icu"')`) == "" {
+				t.Skip("the server was built without ICU")
+			}
+			db.exec(fmt.Sprintf(`CREATE TYPE grade AS ENUM ('z', 'm', 'a'); CREATE DOMAIN level AS grade;
 				CREATE TABLE t (%s, n int, big text, PRIMARY KEY (%s)); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
 				INSERT INTO t SELECT %s, i, repeat('x', i %% 2 * 3000) FROM generate_series(1, 200) i`, k.columns, k.key, value("i")))
 			c := db.capture(Config{ChunkRows: 8, SnapshotReaders: 2})
