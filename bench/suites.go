@@ -9,6 +9,7 @@ func suites() []harness.Suite {
 		couchSuite(),
 		postgresSuite(),
 		replicaSuite(),
+		verticaSuite(),
 		mysqlSuite(),
 		formatSuite(),
 	}
