@@ -151,7 +151,7 @@ func (l *layout) statements(b load) (sql []string) {
 	}
 	if b.removals { // rows have no address, so all copies go and those to spare come back
 		sql = append(sql,
-			putStaged+fmt.Sprintf("%s FROM (SELECT s.op, %s, ROW_NUMBER() OVER (PARTITION BY %[2]s) AS nth FROM %s s JOIN %s t ON %s WHERE s.op < 0) found WHERE nth + op > 0",
+			putStaged+fmt.Sprintf("%s FROM (SELECT s.op, %s, ROW_NUMBER() OVER (PARTITION BY %[2]s) AS nth FROM %s s JOIN %s t ON %s WHERE s.op < 0) copies WHERE nth + op > 0",
 				staged, l.list(nil, "s.c%[2]d", ", "), l.stage, table, l.list(nil, "t.%[1]s <=> s.c%[2]d", " AND ")),
 			fmt.Sprintf("DELETE FROM %s WHERE EXISTS (SELECT 1 FROM %s WHERE %[2]s.op < 0 AND %s)",
 				table, l.stage, l.list(nil, strings.ReplaceAll(table, "%", "%%")+".%[1]s <=> "+l.stage+".c%[2]d", " AND ")))

@@ -168,6 +168,16 @@ func TestTheTableFollowsTheSchema(t *testing.T) {
 	f.apply(put(schema(v), 1, `"v":"a"`), put(schema(v, event.Column{Name: "w"}), 2, `"v":"more than four","w":"`+long+`"`), put(schema(v), 3, `"v":"c"`))
 	f.expect(`{"id":1,"v":"a","w":null}`, `{"id":2,"v":"more than four","w":"`+long+`"}`, `{"id":3,"v":"c","w":null}`)
 	f.refused("holds at most 65000", put(schema(v), 4, `"v":"`+long+`"`))
+	f.refused("cannot take these values", put(schema(event.Column{Name: "v", Type: event.Bytes}), 4, `"v":""`))
+	f.refused("cannot widen a key", event.Change{Op: event.Insert, Table: "raw", Key: []byte(long[:5000])})
+}
+
+func TestATargetThatWouldRound(t *testing.T) {
+	f := newFixture(t, verticatest.Any(t), "")
+	f.Exec("CREATE TABLE $.t (id INT, x FLOAT, d DATE, s TIMESTAMP(0))")
+	for _, c := range []event.Column{{Name: "x", Type: event.Decimal}, {Name: "d", Type: event.Timestamp}, {Name: "s", Type: event.Timestamp, Precision: 6}} {
+		f.refused("cannot take these values", put(schema(c), 1, `"`+c.Name+`":null`))
+	}
 }
 
 func TestKeptValuesFollowAChangedKey(t *testing.T) {

@@ -82,16 +82,37 @@ func (s *session) fitTable(ctx context.Context, l *layout) error {
 		}
 		var known bool
 		c.target, known = verticadb.ParseType(native)
-		if !known || isNested(&c.target) || verticadb.IsSpatial(&c.target) || (c.target.Type == event.Bytes) != (c.source.Type == event.Bytes) {
+		if !known || !c.compatible() {
 			return refuse("column %q of %s is %s, which cannot take these values; make it %s", c.source.Name, l.relation, native, l.sqlType(i))
 		}
 	}
 	return nil
 }
 
+// compatible reports whether the target's type keeps the source's values, or
+// fails on those that it cannot.
+func (c *column) compatible() bool {
+	from, to := &c.source, &c.target
+	switch to.Type {
+	case event.Text:
+		return from.Type != event.Bytes && !verticadb.IsSpatial(to)
+	case event.Int, event.Decimal:
+		return from.Type == event.Int || from.Type == event.Decimal || from.Type == event.Float
+	case event.Time, event.TimeTZ, event.Timestamp, event.TimestampTZ:
+		return from.Type == to.Type && from.Precision <= to.Precision
+	}
+	return from.Type == to.Type && !isNested(to)
+}
+
 func (l *layout) definition(columns []string) string {
 	if len(l.key) == 0 {
-		return "(" + strings.Join(columns, ", ") + ")"
+		// Vertica cannot widen a column by which a table is segmented.
+		for _, c := range l.columns {
+			if t := c.source.Type; t == event.Int || t == event.UUID || t == event.Timestamp || t == event.TimestampTZ {
+				return fmt.Sprintf("(%s) SEGMENTED BY HASH(%s) ALL NODES", strings.Join(columns, ", "), verticadb.Name(c.source.Name))
+			}
+		}
+		return "(" + strings.Join(columns, ", ") + ") UNSEGMENTED ALL NODES"
 	}
 	var names []string
 	for _, i := range l.key {
@@ -144,7 +165,7 @@ func (l *layout) sqlType(i int) string {
 var plainType = regexp.MustCompile(`^[A-Za-z ]+(\([0-9, ]+\))?$`)
 
 // sized gives a column with no limit, or a high one, a first length. A longer
-// value widens it.
+// value widens it, unless it is in the key.
 func (l *layout) sized(i int, family string, octets int) string {
 	switch {
 	case 0 < octets && octets <= longestShort:
@@ -174,6 +195,9 @@ func (s *session) widen(ctx context.Context, l *layout, long *tooLong) error {
 		longest = longestLong
 	} else if !strings.HasPrefix(family, "VAR") { // padding would show
 		length = max(long.octets, c.source.Precision)
+	}
+	if slices.Contains(l.key, l.index[c.source.Name]) {
+		return refuse("%w; Vertica cannot widen a key, so copy the table to one with a wider column", long)
 	}
 	if long.octets > longest {
 		return refuse("%w; that type holds at most %d, so leave the column out or give it a LONG type", long, longest)

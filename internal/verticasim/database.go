@@ -103,7 +103,8 @@ func newDatabase(s *Server, name string) *Database {
 	return &Database{
 		server: s, name: name, facts: s.opts.Facts, closed: []time.Time{time.Now()}, ahmMoved: time.Now(),
 		settings: map[string]int64{
-			"HistoryRetentionTime": 0, "HistoryRetentionEpochs": -1, "AdvanceAHMInterval": 180, "MaxClientSessions": 50,
+			"HistoryRetentionTime": int64(s.opts.HistoryRetention.Seconds()), "HistoryRetentionEpochs": -1,
+			"AdvanceAHMInterval": 180, "MaxClientSessions": 50,
 		},
 		schemas: map[string]string{"public": "public"}, tables: map[tableName]*table{},
 		passwords: map[string]string{}, grants: map[grant]bool{},

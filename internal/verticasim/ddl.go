@@ -327,6 +327,9 @@ func (s *session) alterColumns(t *table, p *parser) {
 			alter("ALTER %s %s", pgName(c.name), s.translator(nil).sql(p.rest))
 			return
 		}
+		if slices.ContainsFunc(t.key, func(k string) bool { return fold(k) == fold(c.name) }) {
+			raise(2353, "42710", "Cannot alter type of column %q since it is referenced in a constraint", c.name)
+		}
 		c.typ = parseType(p)
 		alter("DROP CONSTRAINT IF EXISTS c%d, ALTER %s TYPE %s", c.id, pgName(c.name), c.typ.stored)
 		if check := c.lengthCheck(); check != "" {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Options configures a Server.
@@ -19,7 +20,9 @@ type Options struct {
 	Password string
 	TLS      *tls.Config // if set, offered to clients that ask for it
 	TimeZone string      // of a new session; UTC if empty
-	Facts    Facts
+	// HistoryRetention is a new database's HistoryRetentionTime: none, as in Vertica.
+	HistoryRetention time.Duration
+	Facts            Facts
 }
 
 // A Server is a running simulator.

@@ -29,6 +29,7 @@ func run() error {
 	flag.StringVar(&opts.Postgres, "postgres", "", "the `URL` of a PostgreSQL database, which stores the rows")
 	flag.StringVar(&opts.Password, "password", "", "the superusers' password (default: any)")
 	flag.StringVar(&opts.TimeZone, "time-zone", "UTC", "the time zone of a new session")
+	flag.DurationVar(&opts.HistoryRetention, "history-retention", 0, "a new database's HistoryRetentionTime, such as 24h")
 	cert := flag.String("tls-cert", "", "a PEM certificate `file`, to offer TLS")
 	key := flag.String("tls-key", "", "the certificate's key `file`")
 	facts := &opts.Facts
