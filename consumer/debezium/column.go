@@ -111,7 +111,12 @@ func appendText(dst, value []byte) ([]byte, error) {
 }
 
 // bare returns the text of a string that needs no escapes.
-func bare(value []byte) []byte { return bytes.Trim(value, `"`) }
+func bare(value []byte) []byte {
+	if len(value) >= 2 && value[0] == '"' {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
 
 func (c *Config) mapBits(length int) column {
 	if length == 1 {

@@ -35,6 +35,7 @@ type Encoder struct {
 	config  Config
 	invalid error
 	tables  map[tableName]*table
+	logged  stamp
 
 	tx             transaction
 	txKey, txValue wrapping
@@ -191,7 +192,8 @@ func (enc *Encoder) emit(t *table, e *event.Event, op byte, key []byte, headers 
 	dst = t.source.append(append(dst, `,"source":`...), e)
 	dst = enc.tx.appendOrder(append(dst, `,"transaction":`...), e.Table)
 	dst = append(append(append(dst, `,"op":"`...), op), `","ts_ms":`...)
-	dst = append(appendFineTimes(strconv.AppendInt(dst, e.Time.UnixMilli(), 10), e.Time), '}')
+	enc.logged.set(e.Time)
+	dst = append(append(append(dst, enc.logged.millis...), enc.logged.finer...), '}')
 	enc.out = append(enc.out, Message{t.topic, key, enc.keep(t.valueWrap.close(dst)), headers})
 	if op == 'd' && key != nil && !enc.config.NoTombstones {
 		enc.out = append(enc.out, Message{t.topic, key, nil, headers})

@@ -17,6 +17,7 @@ const version = "3.2.0.Final"
 type sourceBlock struct {
 	schema connectSchema
 	system string
+	time   stamp
 	// The parts that never change, in the order in which they come.
 	head, database, names []byte
 }
@@ -61,8 +62,8 @@ func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
 	if e.Tx != nil {
 		tx = *e.Tx
 	}
-	at := sourceTime(e)
-	dst = strconv.AppendInt(append(dst, b.head...), at.UnixMilli(), 10)
+	b.time.set(sourceTime(e))
+	dst = append(append(dst, b.head...), b.time.millis...)
 	dst = append(append(dst, `,"snapshot":"`...), snapshotState(e)...)
 	dst = append(append(dst, b.database...), `,"sequence":`...)
 	switch lsn := e.Place.Offset; {
@@ -76,7 +77,7 @@ func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
 		dst = strconv.AppendUint(append(dst, `"[\"`...), tx.Commit, 10)
 		dst = append(strconv.AppendUint(append(dst, `\",\"`...), lsn, 10), `\"]"`...)
 	}
-	dst = append(appendFineTimes(dst, at), b.names...)
+	dst = append(append(dst, b.time.finer...), b.names...)
 	switch b.system {
 	case "postgres":
 		xid, _ := strconv.ParseUint(cmp.Or(tx.ID, "0"), 10, 63)
@@ -121,9 +122,19 @@ func snapshotState(e *event.Event) string {
 	return "true"
 }
 
-func appendFineTimes(dst []byte, t time.Time) []byte {
-	dst = strconv.AppendInt(append(dst, `,"ts_us":`...), t.UnixMicro(), 10)
-	return strconv.AppendInt(append(dst, `,"ts_ns":`...), t.UnixNano(), 10)
+// A stamp holds the text of an instant, which neighbouring events mostly share.
+type stamp struct {
+	of     time.Time
+	millis []byte
+	finer  []byte // the fields ts_us and ts_ns
+}
+
+func (s *stamp) set(t time.Time) {
+	if s.millis == nil || !t.Equal(s.of) {
+		s.of, s.millis = t, strconv.AppendInt(s.millis[:0], t.UnixMilli(), 10)
+		s.finer = strconv.AppendInt(append(s.finer[:0], `,"ts_us":`...), t.UnixMicro(), 10)
+		s.finer = strconv.AppendInt(append(s.finer, `,"ts_ns":`...), t.UnixNano(), 10)
+	}
 }
 
 func appendUnlessZero(dst []byte, n uint64) []byte {

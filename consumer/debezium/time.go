@@ -55,6 +55,9 @@ func mapTime(system string, from event.Column) column {
 				return append(dst, value...), nil
 			}
 			t, err := parseInstant(bare(value))
+			if err == nil && len(value) == len(layout) && value[len(value)-2] == 'Z' {
+				return append(dst, value...), nil // it has the column's digits already
+			}
 			return t.AppendFormat(dst, layout), err
 		},
 	}

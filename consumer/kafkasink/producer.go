@@ -18,8 +18,6 @@ const (
 	bufferBytes = 32 << 20 // what may wait for the brokers, besides one message
 	// batchOverhead is room for the framing of a batch that holds one message.
 	batchOverhead = 512
-	slabBytes     = 256 << 10
-	slabRecords   = 256
 )
 
 // A producer is one epoch of the transactional id. After an error it is
@@ -41,13 +39,8 @@ type producer struct {
 	position  event.Position
 	unchecked int // bytes sent since checkIn
 
-	promise func(*kgo.Record, error)
+	slabs   slabs
 	refused atomic.Pointer[error] // the first record's error
-
-	// The client keeps records until they are acknowledged. They are cut from
-	// slabs, which the garbage collector frees when that is so of them all.
-	records []kgo.Record
-	bytes   []byte
 }
 
 func newProducer(s *settings) (*producer, error) {
@@ -67,11 +60,7 @@ func newProducer(s *settings) (*producer, error) {
 	}
 	p := &producer{settings: s, client: client, topics: map[string]bool{}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
-	p.promise = func(r *kgo.Record, err error) {
-		if err != nil {
-			p.refused.CompareAndSwap(nil, new(fmt.Errorf("topic %s: %w", r.Topic, err)))
-		}
-	}
+	p.slabs.refused = p.answered
 	return p, nil
 }
 
@@ -117,9 +106,6 @@ func (p *producer) send(messages []message.Message, h event.History, at event.Po
 			return err
 		}
 	}
-	if len(p.records) < len(messages) {
-		p.records = make([]kgo.Record, slabRecords+len(messages))
-	}
 	if p.began.IsZero() {
 		if err := p.client.BeginTransaction(); err != nil {
 			return err
@@ -127,22 +113,9 @@ func (p *producer) send(messages []message.Message, h event.History, at event.Po
 		p.began = time.Now()
 	}
 	for _, m := range messages {
-		if err := p.ensureTopic(m.Topic); err != nil {
+		if err := p.produce(m); err != nil {
 			return err
 		}
-		r := &p.records[0]
-		p.records = p.records[1:]
-		r.Topic, r.Key, r.Value = m.Topic, p.keep(m.Key), p.keep(m.Value)
-		size := len(r.Key) + len(r.Value)
-		for _, h := range m.Headers {
-			r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: p.keep(h.Value)})
-			size += len(h.Name) + len(h.Value)
-		}
-		if size > p.messageLimit() {
-			return fmt.Errorf("its message has %d bytes and the limit is %d: %w", size, p.messageLimit(), kerr.MessageTooLarge)
-		}
-		p.unchecked += size
-		p.client.Produce(p.ctx, r, p.promise)
 	}
 	p.history, p.position = h, at
 	return nil
@@ -159,16 +132,31 @@ func (p *producer) checkIn() error {
 	return p.refusal()
 }
 
-func (p *producer) keep(b []byte) []byte {
-	if len(b) == 0 {
-		return nil
+func (p *producer) produce(m message.Message) error {
+	size := len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		size += len(h.Name) + len(h.Value)
 	}
-	if len(b) > cap(p.bytes)-len(p.bytes) {
-		p.bytes = make([]byte, 0, max(slabBytes, len(b)))
+	if size > p.messageLimit() {
+		return fmt.Errorf("its message has %d bytes and the limit is %d: %w", size, p.messageLimit(), kerr.MessageTooLarge)
 	}
-	start := len(p.bytes)
-	p.bytes = append(p.bytes, b...)
-	return p.bytes[start:len(p.bytes):len(p.bytes)]
+	if err := p.ensureTopic(m.Topic); err != nil {
+		return err
+	}
+	r, s := p.slabs.cut(size)
+	r.Topic, r.Key, r.Value = m.Topic, s.keep(m.Key), s.keep(m.Value)
+	for _, h := range m.Headers {
+		r.Headers = append(r.Headers, kgo.RecordHeader{Key: h.Name, Value: s.keep(h.Value)})
+	}
+	p.unchecked += size
+	p.client.Produce(p.ctx, r, s.promise)
+	return nil
+}
+
+func (p *producer) answered(r *kgo.Record, err error) {
+	if err != nil {
+		p.refused.CompareAndSwap(nil, new(fmt.Errorf("topic %s: %w", r.Topic, err)))
+	}
 }
 
 func (p *producer) refusal() error {
@@ -182,7 +170,7 @@ func (p *producer) commit() error {
 	if p.began.IsZero() {
 		return nil
 	}
-	p.client.Produce(p.ctx, &kgo.Record{Topic: p.cursorTopic(), Key: []byte(cursorKey), Value: []byte(p.history.At(p.position))}, p.promise)
+	p.client.Produce(p.ctx, &kgo.Record{Topic: p.cursorTopic(), Key: []byte(cursorKey), Value: []byte(p.history.At(p.position))}, p.answered)
 	if err := p.client.Flush(p.ctx); err != nil {
 		return err
 	}

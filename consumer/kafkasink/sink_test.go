@@ -1,15 +1,18 @@
 package kafkasink_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/walrill/walrill/consumer"
@@ -122,6 +125,22 @@ func TestRefusedRecordFailsItsTransaction(t *testing.T) {
 		t.Fatalf("Resume gave %q, %v", cursor, err)
 	}
 	holds(t, k, 0)
+}
+
+func TestBuffersAreNotReusedEarly(t *testing.T) {
+	t.Parallel()
+	k := brokertest.StartKafka(t)
+	sink, events := open(t, k.URL+"&format=json&partitions=1"), inserts("orders", 1, 3000)
+	for part := range slices.Chunk(events, 1300) {
+		must(t, send(t, sink, part))
+	}
+	records, err := k.Records()
+	must(t, err)
+	if !slices.EqualFunc(records, events, func(r *kgo.Record, e event.Event) bool {
+		return bytes.Equal(r.Key, e.Key) && bytes.Contains(r.Value, e.After)
+	}) {
+		t.Fatal("the topic differs from what was sent")
+	}
 }
 
 func TestMessageLimit(t *testing.T) {

@@ -21,10 +21,13 @@ type encoder struct {
 	out    [1]Message
 }
 
+// A table holds the text of its last schema and transaction, which never change.
 type table struct {
 	topic      string
 	schema     *event.Schema
 	schemaJSON []byte
+	tx         *event.Tx
+	txJSON     []byte
 }
 
 func (*encoder) EncodeNotice(n event.Notice) ([]Message, error) { return nil, consumer.Unheard(n) }
@@ -89,13 +92,10 @@ func (t *table) appendEvent(dst []byte, e *event.Event) ([]byte, error) {
 	dst = jsonx.AppendString(append(dst, `,"cursor":`...), string(e.History))
 	dst = append(strconv.AppendUint(append(dst[:len(dst)-1], '.'), uint64(e.Position), 10), '"')
 	dst = appendNumber(dst, `,"snapshot":`, uint64(e.Snapshot))
-	if tx := e.Tx; tx != nil {
-		dst = jsonx.AppendString(append(dst, `,"tx":{"id":`...), tx.ID)
-		if !tx.Time.IsZero() {
-			dst = append(tx.Time.UTC().AppendFormat(append(dst, `,"time":"`...), time.RFC3339Nano), '"')
-		}
-		dst = append(appendNumber(appendNumber(dst, `,"commit":`, tx.Commit), `,"server":`, uint64(tx.Server)), '}')
+	if t.tx != e.Tx {
+		t.tx, t.txJSON = e.Tx, appendTx(t.txJSON[:0], e.Tx)
 	}
+	dst = append(dst, t.txJSON...)
 	if p := e.Place; p != (event.Place{}) {
 		dst = strconv.AppendUint(append(dst, `,"place":{"offset":`...), p.Offset, 10)
 		if p.Name != "" {
@@ -114,6 +114,17 @@ func (t *table) appendEvent(dst []byte, e *event.Event) ([]byte, error) {
 		t.schema, t.schemaJSON = e.Schema, text
 	}
 	return append(append(append(dst, `,"schema":`...), t.schemaJSON...), '}'), nil
+}
+
+func appendTx(dst []byte, tx *event.Tx) []byte {
+	if tx == nil {
+		return dst
+	}
+	dst = jsonx.AppendString(append(dst, `,"tx":{"id":`...), tx.ID)
+	if !tx.Time.IsZero() {
+		dst = append(tx.Time.UTC().AppendFormat(append(dst, `,"time":"`...), time.RFC3339Nano), '"')
+	}
+	return append(appendNumber(appendNumber(dst, `,"commit":`, tx.Commit), `,"server":`, uint64(tx.Server)), '}')
 }
 
 // appendNumber appends a field, unless it is zero.
