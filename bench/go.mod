@@ -127,6 +127,7 @@ require (
 	github.com/hashicorp/raft-wal v0.4.0
 	github.com/spf13/pflag v1.1.0
 	github.com/tidwall/wal v1.2.1
+	github.com/twmb/franz-go/pkg/kadm v1.18.0
 	github.com/walrill/walrill v0.0.0
 	gonum.org/v1/plot v0.17.0
 )

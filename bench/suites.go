@@ -12,5 +12,6 @@ func suites() []harness.Suite {
 		verticaSuite(),
 		mysqlSuite(),
 		formatSuite(),
+		brokersSuite(),
 	}
 }
