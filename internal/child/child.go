@@ -6,11 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/wal"
 )
 
 const marker = "WALRILL_TEST_CHILD"
@@ -92,4 +97,34 @@ func (p *Process) Kill() {
 			p.t.Errorf("%v: %v\n%s", p.cmd.Args[1:], p.err, &p.output)
 		}
 	})
+}
+
+// KillRepeatedly starts a child n times, and kills it each time soon after
+// progress has returned something new.
+func KillRepeatedly(t testing.TB, n int, progress func() uint64, args ...string) {
+	t.Helper()
+	rng := rand.New(rand.NewPCG(uint64(n), 0))
+	for ; n > 0 && !t.Failed(); n-- {
+		before, p := progress(), Start(t, args...)
+		for deadline := time.Now().Add(time.Minute); progress() == before && !p.Exited(); time.Sleep(2 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("%v makes no progress", args)
+			}
+		}
+		time.Sleep(time.Duration(rng.IntN(60_000)) * time.Microsecond)
+		p.Kill()
+	}
+}
+
+// LogEnd returns the progress of a child that writes to the log in dir.
+func LogEnd(dir string) func() uint64 {
+	return func() uint64 {
+		v, err := wal.OpenView(vfs.OS{}, dir)
+		if err != nil {
+			return 0
+		}
+		defer v.Close()
+		layout, _ := v.Layout()
+		return layout.End
+	}
 }
