@@ -6,6 +6,7 @@ import "github.com/walrill/walrill/bench/harness"
 func suites() []harness.Suite {
 	return []harness.Suite{
 		engineSuite(),
+		modesSuite(),
 		couchSuite(),
 		postgresSuite(),
 		replicaSuite(),
