@@ -36,9 +36,10 @@ const (
 )
 
 // sessionSetup lifts the limits that would cut a long copy short, and makes row
-// security an error instead of a filter. Keys are compared by operators, which
-// for a type such as citext must be on the path to agree with ORDER BY.
-const sessionSetup = pgtypes.Settings + `; SET row_security = off;
+// security an error instead of a filter. Compiling a survey would take longer
+// than running it. Keys are compared by operators, which for a type such as
+// citext must be on the path to agree with ORDER BY.
+const sessionSetup = pgtypes.Settings + `; SET row_security = off; SET jit = off;
 	SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('statement_timeout', 'lock_timeout',
 		'idle_in_transaction_session_timeout', 'idle_session_timeout', 'transaction_timeout');
 	SELECT set_config('search_path', concat_ws(',', nullif(current_setting('search_path'), ''),

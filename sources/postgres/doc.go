@@ -20,7 +20,8 @@
 // that it did not see, told by their xid, are applied to the chunk as well.
 //
 // The slot is confirmed only up to a position that is durable in the state. So
-// a slot that is ahead of the state proves that changes were missed.
+// a slot that is ahead of the state proves that changes were missed. The state
+// also names the last commit, which tells a restored server from a restarted one.
 //
 // # What pgoutput does not say
 //

@@ -72,19 +72,19 @@ func (s *session) survey(ctx context.Context, c *conn) (*survey, error) {
 	if len(statements) == 0 {
 		return sv, nil
 	}
-	// One transaction, which gives up rather than queue behind a long lock.
-	err = c.exec(ctx, "SET LOCAL lock_timeout = '5s'; SET LOCAL synchronous_commit = local; "+strings.Join(statements, "; "))
-	if hasCode(err, codeLockTimeout, codeNoTable) && sv.publication.OID != 0 {
-		s.log.Logger().Warn("the publication could not be brought up to date; trying again later", "error", err)
-		return sv, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("set up publication %s: %w", s.publication, err)
+	for _, statement := range statements {
+		// It gives up rather than queue behind a long lock.
+		err := c.exec(ctx, "SET LOCAL lock_timeout = '5s'; SET LOCAL synchronous_commit = local; "+statement)
+		if hasCode(err, codeLockTimeout, codeNoTable) && sv.publication.OID != 0 {
+			s.log.Logger().Warn("the publication could not be brought up to date; trying again later", "error", err)
+		} else if err != nil {
+			return nil, fmt.Errorf("set up publication %s: %w", s.publication, err)
+		}
 	}
 	return takeSurvey(ctx, c, s.publication, "")
 }
 
-// publishing returns the statements that make the publication list exactly the
+// publishing returns the transactions that make the publication list exactly the
 // wanted tables that are safe to publish.
 //
 // Partitions are published under their own names, since only then does the
@@ -96,7 +96,7 @@ func (s *session) publishing(sv *survey) (statements []string) {
 		if sv.version >= version18 {
 			create += " WITH (publish_generated_columns = stored)"
 		}
-		statements = append(statements, create, "COMMENT ON PUBLICATION "+name+" IS "+quoteText(ownerComment(s.owner)))
+		statements = append(statements, create+"; COMMENT ON PUBLICATION "+name+" IS "+quoteText(ownerComment(s.owner)))
 	}
 	var add, drop []string
 	for _, t := range sv.tables {
@@ -116,11 +116,12 @@ func (s *session) publishing(sv *survey) (statements []string) {
 			}
 		}
 	}
-	if len(add) > 0 {
-		statements = append(statements, "ALTER PUBLICATION "+name+" ADD TABLE "+strings.Join(add, ", "))
+	const most = 500 // each takes a place in the server's table of locks
+	for tables := range slices.Chunk(drop, most) {
+		statements = append(statements, "ALTER PUBLICATION "+name+" DROP TABLE "+strings.Join(tables, ", "))
 	}
-	if len(drop) > 0 {
-		statements = append(statements, "ALTER PUBLICATION "+name+" DROP TABLE "+strings.Join(drop, ", "))
+	for tables := range slices.Chunk(add, most) {
+		statements = append(statements, "ALTER PUBLICATION "+name+" ADD TABLE "+strings.Join(tables, ", "))
 	}
 	return statements
 }

@@ -123,6 +123,15 @@ func TestKeysAndInheritance(t *testing.T) {
 	c.expect(`delete t {"code":"a"}`)
 }
 
+func TestTableWithNoColumns(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, "CREATE TABLE t (); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t DEFAULT VALUES")
+	c := db.capture(Config{}).start()
+	c.expect("read t {}")
+	db.exec("INSERT INTO t DEFAULT VALUES")
+	c.expect("insert t {}")
+}
+
 func TestGeneratedColumnsReadTheSameEverywhere(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE t (id int, g int GENERATED ALWAYS AS (id * 2) STORED); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)")
