@@ -173,7 +173,7 @@ func (s sandbox) run(status int, line string, more ...string) (stdout, stderr st
 	defer cancel()
 	var out, errs transcript
 	if got := execute(ctx, s.args(line, more), &out, &errs); got != status || ctx.Err() != nil {
-		s.Fatalf("walrill %s: exit %d, want %d (%v)\n%.2000s%s", line, got, status, ctx.Err(), &out, &errs)
+		s.Fatalf("walrill %s: exit %d, want %d (%v)\n%.2000s%.4000s", line, got, status, ctx.Err(), &out, &errs)
 	}
 	return out.String(), errs.String()
 }

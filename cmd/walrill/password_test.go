@@ -13,7 +13,9 @@ import (
 	"testing"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/walrill/walrill/internal/pgtest"
 	"github.com/walrill/walrill/internal/testenv"
@@ -58,6 +60,13 @@ func startKafka(t *testing.T) string {
 		t.Fatal(err)
 	}
 	t.Cleanup(cluster.Close)
+	// Left alone the fake hangs up, where the protocol has an error code.
+	cluster.ControlKey(kmsg.SASLAuthenticate.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		response := request.ResponseKind().(*kmsg.SASLAuthenticateResponse)
+		response.ErrorCode = kerr.SaslAuthenticationFailed.Code
+		return response, nil, true
+	})
 	return "kafka://app@" + cluster.ListenAddrs()[0] + "?sasl=plain&prefix=shop"
 }
 
