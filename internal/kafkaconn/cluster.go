@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -141,6 +142,9 @@ func (c *Cluster) Explain(err error) error {
 		remedy = "set transaction_timeout below the broker's transaction.max.timeout.ms"
 	case is(kerr.InvalidSessionTimeout):
 		remedy = "set session_timeout within the broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
+	case c.mechanism != nil && is(io.EOF):
+		// A restart looks the same, so this is still retried.
+		return fmt.Errorf("%w; if the broker keeps hanging up, check the user, the password and the sasl parameter", err)
 	default:
 		return err
 	}

@@ -1,0 +1,18 @@
+package kafkaconn
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+
+	"github.com/walrill/walrill/consumer"
+)
+
+func TestAHangUpWithSASLPointsAtThePassword(t *testing.T) {
+	c := Cluster{Nodes: []string{"h:9092"}, mechanism: plain.Auth{}.AsMechanism()}
+	if err := c.Explain(io.EOF); !strings.Contains(err.Error(), "password") || consumer.IsPermanent(err) {
+		t.Errorf("got %v", err)
+	}
+}
