@@ -42,9 +42,7 @@ type Page struct {
 // Changes passes each row of a page to visit. The rows count only if it then
 // returns no error.
 func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row) error) (Page, error) {
-	limit := strconv.Itoa(q.Limit)
-	// Working out a seq for each row would take most of the server's time.
-	query := url.Values{"since": {string(q.Since)}, "limit": {limit}, "seq_interval": {limit}, "style": {"main_only"}}
+	query := url.Values{"since": {string(q.Since)}, "limit": {strconv.Itoa(q.Limit)}, "style": {"main_only"}}
 	if q.Docs {
 		query.Set("include_docs", "true")
 	}
@@ -54,7 +52,10 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 		ctx = expectSilence(ctx, q.Wait)
 	}
 	method, body := http.MethodGet, []byte(nil)
-	if q.Selector != "" {
+	if q.Selector == "" {
+		// Working out a seq for each row would take most of the server's time.
+		query.Set("seq_interval", query.Get("limit"))
+	} else {
 		query.Set("filter", "_selector")
 		method, body = http.MethodPost, []byte(`{"selector":`+q.Selector+`}`)
 		// The server says nothing while it passes over what does not match.
@@ -62,7 +63,7 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 	}
 	var page Page
 	err := c.call(ctx, method, path(db, "_changes"), query, body, func(r io.Reader) (err error) {
-		page, err = readChanges(r, q.Limit, visit)
+		page, err = readChanges(r, q, visit)
 		return err
 	})
 	if Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "'since'") {
@@ -71,9 +72,10 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 	return page, err
 }
 
-func readChanges(r io.Reader, limit int, visit func(Row) error) (Page, error) {
+func readChanges(r io.Reader, q Query, visit func(Row) error) (Page, error) {
 	type change struct {
 		failure
+		Seq     Seq
 		ID      string
 		Deleted bool
 		Changes []struct{ Rev string }
@@ -99,10 +101,16 @@ func readChanges(r io.Reader, limit int, visit func(Row) error) (Page, error) {
 		}
 		return visit(out)
 	}, map[string]any{"last_seq": &page.Next, "pending": &pending})
+	if q.Selector != "" && page.Rows >= q.Limit {
+		// Once a filtered page is full, CouchDB 3.3 drops the next matches of
+		// each shard but goes on counting what does not match. Its last_seq
+		// is then past changes that it never sent. The last row's seq is not.
+		page.Next, pending = row.Seq, nil
+	}
 	if err == nil && page.Next == "" {
 		err = errors.New("the server's answer has no last_seq")
 	}
 	// Not a comparison with update_seq: after a purge no row ever reaches that.
-	page.Last = page.Rows < limit || pending != nil && *pending == 0
+	page.Last = page.Rows < q.Limit || pending != nil && *pending == 0
 	return page, err
 }

@@ -12,9 +12,18 @@ func TestTruncatedPageNeverPasses(t *testing.T) {
 	const body = `{"results":[` + "\n" + `{"seq":null,"id":"a","changes":[{"rev":"1-x"}],"doc":{"_rev":"1-x"}},` + "\r\n\n" +
 		`{"seq":"2-y","id":"b","changes":[{"rev":"2-x"}],"deleted":true,"doc":null}],"last_seq":"2-y","pending":10}`
 	for n := range len(body) + 1 {
-		page, err := readChanges(iotest.OneByteReader(strings.NewReader(body[:n])), 2, func(Row) error { return nil })
+		page, err := readChanges(iotest.OneByteReader(strings.NewReader(body[:n])), Query{Limit: 2}, func(Row) error { return nil })
 		if (err == nil) != (n == len(body)) || err == nil && page != (Page{Rows: 2, Next: "2-y"}) {
 			t.Errorf("%d bytes gave %+v, %v", n, page, err)
+		}
+	}
+}
+
+func TestFullFilteredPageEndsAtItsLastRow(t *testing.T) {
+	const body = `{"results":[{"seq":"1-row","id":"a"}],"last_seq":"9-far","pending":0}`
+	for limit, want := range map[int]Page{1: {Rows: 1, Next: "1-row"}, 2: {Rows: 1, Next: "9-far", Last: true}} {
+		if page, err := readChanges(strings.NewReader(body), Query{Limit: limit, Selector: "{}"}, func(Row) error { return nil }); page != want {
+			t.Errorf("limit %d gave %+v, %v", limit, page, err)
 		}
 	}
 }
@@ -28,7 +37,7 @@ func TestErrorsInsideAPage(t *testing.T) {
 		`{"last_seq":"1"}`:                                                 "no results",
 		`[]`:                                                               "not CouchDB's",
 	} {
-		if _, err := readChanges(strings.NewReader(body), 1, func(Row) error { return nil }); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := readChanges(strings.NewReader(body), Query{Limit: 1}, func(Row) error { return nil }); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", body, err, want)
 		}
 	}

@@ -117,6 +117,26 @@ func TestSelector(t *testing.T) {
 	r.start(db.URL(`selector={"_id":"in"}`)).expect("read in, truncate")
 }
 
+// The last_seq of a full filtered page can skip matches in another shard.
+func TestSelectorAcrossShards(t *testing.T) {
+	db := couchtest.Shared(t).Temp(couchtest.Name())
+	db.Do("PUT", db.Path+"?q=8", "")
+	url := db.URL(`batch_rows=1&page_rows=1&selector={"keep":true}`)
+	streamed := follow(t, url)
+	streamed.expect("")
+	streamed.stop()
+	var docs []string
+	for i, id := range numbered("d", 40) {
+		docs = append(docs, fmt.Sprintf(`{"_id":%q,"keep":%t}`, id, i%2 == 0))
+	}
+	db.Insert(docs...)
+	for _, r := range []*rig{streamed.start(url), follow(t, url)} {
+		if r.sync(); len(r.tables[db.Name]) != 20 {
+			t.Errorf("%d documents of 20 arrived", len(r.tables[db.Name]))
+		}
+	}
+}
+
 func TestDiscovery(t *testing.T) {
 	server, prefix := couchtest.Shared(t), couchtest.Name()
 	a, b := server.Create(prefix+"a"), server.Create(prefix+"b")

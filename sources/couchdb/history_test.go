@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walrill/walrill/internal/couch"
 	"github.com/walrill/walrill/internal/couch/couchtest"
@@ -57,10 +58,12 @@ func TestRecreated(t *testing.T) {
 		"revisions": func(c *checkpoint, now couch.Info) { c.Created, c.Seq = now.Created, now.UpdateSeq },
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			db := newDB(t, "old")
 			r := follow(t, db.URL(""))
 			r.expect("read old")
 			r.stop()
+			db.Do("DELETE", db.Path, "")
 			recreate(db, "new1", "new2")
 			r.tamper(db, func(c *checkpoint) { keepOnly(c, infoOf(db)) })
 			r.start(db.URL("")).expect("read new1, read new2, truncate")
@@ -70,8 +73,10 @@ func TestRecreated(t *testing.T) {
 	}
 }
 
+// recreate waits for the next second: the server names its files by the
+// second, and may not have removed the old ones yet.
 func recreate(db couchtest.DB, ids ...string) {
-	db.Do("DELETE", db.Path, "")
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 	db.Do("PUT", db.Path+"?q=2", "")
 	put(db, ids...)
 }
@@ -90,8 +95,7 @@ func TestDeletedDuringAPoll(t *testing.T) {
 	_ = named.fails("404", db.Name)
 	found.hears("was deleted")
 	found.expect("")
-	db.Do("PUT", db.Path+"?q=2", "")
-	put(db, "new")
+	recreate(db, "new")
 	found.equals(db)
 }
 
