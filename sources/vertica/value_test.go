@@ -68,30 +68,34 @@ func TestTypes(t *testing.T) {
 		return fmt.Sprintf("INSERT INTO $.t SELECT %d, %s", id, strings.Join(literals, ", "))
 	}
 	odd := verticasim.Options{TimeZone: "Asia/Kolkata", Facts: verticasim.Facts{RefuseSet: true, HashOfNullIsNull: true}}
-	for name, server := range map[string]*verticatest.Server{"plain": verticatest.Any(t), "in a half-hour zone": verticatest.Simulator(t, odd)} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t, server, "", "CREATE TABLE $.t (id INT PRIMARY KEY, "+strings.Join(columns, ", ")+")", insert(1))
-			changes := f.next()
-			f.Exec(insert(2), "INSERT INTO $.t (id) VALUES (3)")
-			if changes = append(changes, f.next()...); len(changes) != 3 {
-				t.Fatalf("%d changes, want 3", len(changes))
+	onBoth(t, odd, func(t *testing.T, server *verticatest.Server) {
+		f := newFixture(t, server, "", "CREATE TABLE $.t (id INT PRIMARY KEY, "+strings.Join(columns, ", ")+")", insert(1))
+		changes := f.next()
+		f.Exec(insert(2), "INSERT INTO $.t (id) VALUES (3)")
+		if changes = append(changes, f.next()...); len(changes) != 3 {
+			t.Fatalf("%d changes, want 3", len(changes))
+		}
+		for _, change := range changes {
+			var row map[string]json.RawMessage
+			if err := json.Unmarshal(change.After, &row); err != nil {
+				t.Fatal(err)
 			}
-			for _, change := range changes {
-				var row map[string]json.RawMessage
-				if err := json.Unmarshal(change.After, &row); err != nil {
-					t.Fatal(err)
+			for i, c := range cases {
+				if string(row["id"]) == "3" {
+					c.want = "null"
 				}
-				for i, c := range cases {
-					if string(row["id"]) == "3" {
-						c.want = "null"
-					}
-					if got := string(row[fmt.Sprint("c", i)]); got != c.want {
-						t.Errorf("%s: %s %s is %s, want %s", change.Op, c.native, c.literal, got, c.want)
-					}
+				if got := string(row[fmt.Sprint("c", i)]); got != c.want {
+					t.Errorf("%s: %s %s is %s, want %s", change.Op, c.native, c.literal, got, c.want)
 				}
 			}
-		})
-	}
+		}
+	})
+}
+
+// onBoth runs a test on the usual server, and on a simulator with other habits.
+func onBoth(t *testing.T, other verticasim.Options, test func(*testing.T, *verticatest.Server)) {
+	t.Run("usual", func(t *testing.T) { test(t, verticatest.Any(t)) })
+	t.Run("other", func(t *testing.T) { test(t, verticatest.Simulator(t, other)) })
 }
 
 func TestFloatsKeepEveryBit(t *testing.T) {
@@ -109,7 +113,7 @@ func TestFloatsKeepEveryBit(t *testing.T) {
 		lines = fmt.Appendf(lines, "%d|%g\n", i, x)
 	}
 	exact := verticasim.Options{Facts: verticasim.Facts{ExactFloatCast: true}}
-	for _, server := range []*verticatest.Server{verticatest.Any(t), verticatest.Simulator(t, exact)} {
+	onBoth(t, exact, func(t *testing.T, server *verticatest.Server) {
 		f := newFixture(t, server, "", "CREATE TABLE $.t (id INT PRIMARY KEY, x FLOAT)")
 		f.Copy("$.t", lines)
 		changes := f.next()
@@ -125,7 +129,7 @@ func TestFloatsKeepEveryBit(t *testing.T) {
 				t.Fatalf("%v became %s (%v)", floats[row.ID], c.After, err)
 			}
 		}
-	}
+	})
 }
 
 func TestKeysThatAreNotUTF8(t *testing.T) {
