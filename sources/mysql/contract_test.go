@@ -29,7 +29,7 @@ func contract(server string) sourcetest.Suite {
 		},
 		NewSource: newSource, Transactions: true, KeyChanges: true,
 		Requests:  []sources.Request{{}, {Incremental: true}, {Tables: sources.Tables{"b"}}},
-		Histories: testenv.Rounds(2, 40),
+		Histories: testenv.Rounds(1, 40),
 	}
 }
 

@@ -126,7 +126,7 @@ func (r *run) rewind(j *job) {
 		j.Withheld, r.withheld[j.Table] = true, j
 	}
 	r.rowsDone -= j.Rows
-	j.After, j.Rows = nil, 0
+	j.After, j.Rows, j.copied = nil, 0, nil
 	r.out.put(j.key(), j)
 }
 
@@ -184,7 +184,7 @@ func (r *run) copySplit(ctx context.Context, c *copier) (copied bool, err error)
 		c.spoil() // the others leave a gap after it
 	}
 	c.trim()
-	c.After, c.Order = s.upTo, c.order.Signature()
+	c.After, c.Order, c.copied = s.upTo, c.order.Signature(), nil
 	for i := range rows {
 		r.stamp(c, &rows[i])
 	}

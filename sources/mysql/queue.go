@@ -35,6 +35,9 @@ type job struct {
 	First    bool  `json:"first,omitempty"` // its snapshot has no row yet
 	Rows     int64 `json:"rows,omitempty"`
 	Estimate int64 `json:"estimate,omitempty"`
+
+	// copied says of some keys in the stream whether they are at most After.
+	copied map[string]bool
 }
 
 func (j *job) key() string { return jobPrefix + strconv.Itoa(j.ID) }

@@ -178,26 +178,27 @@ func (r *run) commit(ctx context.Context) error {
 }
 
 // follow reads the binlog and copies tables, until it fails.
-func (r *run) follow(ctx context.Context) error {
+func (r *run) follow(ctx context.Context) (err error) {
 	if r.finished() {
 		r.log.Reached(r.log.Mark())
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	d := r.dial
+	d.SilenceTimeout = r.StallTimeout
+	// Ids that people choose are small, so a derived one has its top bit set.
+	id := cmp.Or(r.ServerID, crc32.ChecksumIEEE([]byte(r.log.ID()+r.log.Name()))|1<<31)
+	if r.feed, err = openFeed(ctx, d, binlog.Request{After: r.gtids, From: r.position.Place, ServerID: id}); err != nil {
+		return err
+	}
 	defer func() {
 		cancel()
 		r.out.discard()
 		r.deactivate()
 		r.pool.close()
-		r.reading.Wait()
+		r.feed.drain()
 	}()
-	d := r.dial
-	d.SilenceTimeout = r.StallTimeout
-	// Ids that people choose are small, so a derived one has its top bit set.
-	id := cmp.Or(r.ServerID, crc32.ChecksumIEEE([]byte(r.log.ID()+r.log.Name()))|1<<31)
-	if err := r.open(ctx, d, binlog.Request{After: r.gtids, From: r.position.Place, ServerID: id}); err != nil {
-		return err
-	}
 	return r.loop(ctx)
 }
 
@@ -216,6 +217,9 @@ func (r *run) loop(ctx context.Context) error {
 	close(ready)
 	err := r.mark(ctx)
 	for err == nil {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		var more bool
 		if more, err = r.copyStep(ctx); err != nil {
 			break
@@ -231,12 +235,18 @@ func (r *run) loop(ctx context.Context) error {
 		if err = r.reach(ctx); err != nil {
 			break
 		}
+		events, peeked := r.feed.events, (chan struct{})(nil)
+		if len(r.feed.peeked) > 0 {
+			events, peeked = nil, ready
+		}
 		select {
-		case e, ok := <-r.events: // closed when ctx ends
+		case e, ok := <-events:
 			if !ok {
-				return r.streamError()
+				return r.feed.failure()
 			}
-			err = r.event(ctx, e)
+			err = r.event(ctx, r.feed.taken(e))
+		case <-peeked:
+			err = r.event(ctx, r.feed.next())
 		case <-copyable:
 		case req := <-requests:
 			err = r.request(ctx, req)

@@ -41,16 +41,29 @@ func (s *Source) connect(ctx context.Context) (*server, error) {
 			continue
 		}
 		srv := &server{settings: s.settings, dial: d, conn: conn, catalog: myrow.NewCatalog(conn), mariadb: conn.MariaDB()}
-		srv.variables, err = conn.Pairs(`SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'binlog\_%' OR variable_name IN
-			('log_bin', 'gtid_mode', 'server_id', 'server_uuid', 'lower_case_table_names', 'log_slave_updates',
-			'log_replica_updates', 'expire_logs_days', 'innodb_native_foreign_keys')`)
-		if err != nil {
+		if err := srv.readVariables(); err != nil {
 			conn.Close()
 			return nil, fmt.Errorf("reading the server's variables: %w", err)
 		}
 		return srv, nil
 	}
 	return nil, errors.Join(failures...)
+}
+
+func (s *server) readVariables() (err error) {
+	s.variables, err = s.conn.Pairs(`SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'binlog\_%' OR variable_name IN
+		('log_bin', 'gtid_mode', 'server_id', 'server_uuid', 'lower_case_table_names', 'log_slave_updates',
+		'log_replica_updates', 'expire_logs_days', 'innodb_native_foreign_keys')`)
+	if err != nil || s.variables["lower_case_table_names"] == "0" {
+		return err
+	}
+	// This server takes the URL's database in any letter case, but logs it in one.
+	stored, err := s.conn.Value("SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = LOWER(" + myconn.Text(s.database) + ")")
+	if stored != "" {
+		s.settings = new(*s.settings)
+		s.database = stored
+	}
+	return err
 }
 
 // id tells this server from the others of its replication set.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -53,11 +54,21 @@ func TestOwnMariaDB(t *testing.T) {
 	run("purge", testPurge)
 	run("reset", testReset)
 	run("savepoint", testRollbackToSavepoint)
+	run("backlog with a collated key", testFewComparisons)
+	run("letter case", func(_ *testing.T, db *database) {
+		db.exec(createT, "INSERT INTO T VALUES (1, 'a')")
+		c := db.newCapture("")
+		c.config.URL = strings.Replace(c.config.URL, db.name, strings.ToUpper(db.name), 1)
+		c.start()
+		c.expect(`read t {"id":1,"a":"a"}`)
+		db.exec("TRUNCATE TABLE T")
+		c.expect("truncate t")
+	})
 	run("crash", func(_ *testing.T, db *database) {
 		db.exec(createT)
 		c := db.capture("")
-		db.exec("INSERT INTO T VALUES (1, 'a')", "TRUNCATE TABLE T", "INSERT INTO T VALUES (2, 'b')")
-		c.expect(`insert t {"id":1,"a":"a"}`, "truncate t", `insert t {"id":2,"a":"b"}`)
+		db.exec("INSERT INTO t VALUES (2, 'b')")
+		c.expect(`insert t {"id":2,"a":"b"}`)
 		server.Kill()
 		server.Start()
 		db.connect(db.name)
@@ -113,6 +124,31 @@ func testInvisibleCommit(t *testing.T, db *database) {
 	for _, c := range []*capture{fresh, ahead, keyless} {
 		c.exact()
 	}
+}
+
+// Only the server can compare a collated key with the frontier. If it were asked
+// for each transaction, the stream could not catch up with a busy table.
+func testFewComparisons(t *testing.T, db *database) {
+	const transactions = 500
+	db.exec("CREATE TABLE t (k varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY)", "INSERT INTO t VALUES ('a'), ('B'), ('c'), ('Z')")
+	c := db.newCapture("chunk_rows=2")
+	c.stopAfterFirstSplit()
+	for i := range transactions {
+		db.exec(fmt.Sprintf("INSERT INTO t VALUES ('%c%d')", "aZ"[i%2], i))
+	}
+	selects := func() int {
+		n, err := strconv.Atoi(db.value("SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'Com_select'"))
+		must(t, err)
+		return n
+	}
+	before := selects()
+	c.config = db.config("")
+	c.start()
+	c.events()
+	if n := selects() - before; n > transactions/2 {
+		t.Errorf("%d transactions took %d queries", transactions, n)
+	}
+	c.exact()
 }
 
 // purge purges all but a new file. A file that is being read has to wait.

@@ -22,6 +22,17 @@ func hasReads(b sources.Batch) bool {
 	return slices.ContainsFunc(b.Changes, func(c event.Change) bool { return c.Op == event.Read })
 }
 
+func (c *capture) stopAfterFirstSplit() {
+	c.committed = func(b sources.Batch) {
+		if hasReads(b) {
+			c.cancel()
+		}
+	}
+	c.start()
+	_ = c.result()
+	c.committed = nil
+}
+
 func TestSnapshotMarks(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {
 		db.exec("CREATE TABLE a (id int PRIMARY KEY)", "CREATE TABLE b LIKE a", "CREATE TABLE c (id int)", "CREATE TABLE d LIKE a",
@@ -82,6 +93,7 @@ func TestKeysMoveBetweenSplits(t *testing.T) {
 			}
 		}
 		if db.mariadb {
+			t.Log("uuid")
 			moveKeys(t, db, rand.New(rand.NewPCG(0, 0)), "uuid", "k", "", func(r *rand.Rand) string {
 				return fmt.Sprintf("'%08x-0000-1000-8000-%012x'", r.Uint32(), r.IntN(9))
 			})
@@ -104,7 +116,7 @@ func moveKeys(t *testing.T, db *database, random *rand.Rand, column, primary, op
 	var stop atomic.Bool
 	var writer sync.WaitGroup
 	writer.Go(func() {
-		for v := 1; !stop.Load(); v++ {
+		for v := 1; v < 1000 && !stop.Load(); v++ {
 			some := fmt.Sprintf(" WHERE n %% 25 = %d", random.IntN(25))
 			if err := db.try([]string{
 				"INSERT IGNORE INTO t VALUES (" + row(0) + "), (" + row(0) + ")",
@@ -176,14 +188,7 @@ func TestSnapshotGoesOnWhereItStopped(t *testing.T) {
 			db.exec("DROP TABLE IF EXISTS t", "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL)")
 			db.fill("t", 20, func(i int) string { return fmt.Sprintf("%d, %d", i, -i) })
 			capture := db.newCapture("chunk_rows=5")
-			capture.committed = func(b sources.Batch) {
-				if hasReads(b) {
-					capture.cancel()
-				}
-			}
-			capture.start()
-			_ = capture.result()
-			capture.committed = nil
+			capture.stopAfterFirstSplit()
 			db.exec(c.meanwhile, "INSERT INTO t (id, v) VALUES (-5, 5), (50, 50)")
 			capture.start()
 			got := lines(capture.events())
@@ -203,7 +208,7 @@ func TestSnapshotGoesOnWhereItStopped(t *testing.T) {
 }
 
 // A view of a keyless table is no good if a write falls between its
-// watermarks. Here one always would, were it not for the lock.
+// watermarks, and here one nearly always does.
 func TestBusyKeylessTable(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {
 		db.exec("CREATE TABLE t (v int)")

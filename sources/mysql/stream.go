@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"sync"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/retry"
@@ -17,7 +15,6 @@ import (
 )
 
 const (
-	readAhead  = 32   // events, each of 8 KiB or else of one row
 	maxLayouts = 4096 // that are kept decoded
 
 	startOver = "mend the cause, then run once with snapshot=always, which copies the tables again and goes on from there"
@@ -25,9 +22,7 @@ const (
 
 // A stream is the part of a run that turns binlog events into changes.
 type stream struct {
-	events  chan *binlog.Event
-	readErr error // why events was closed
-	reading *sync.WaitGroup
+	feed *feed
 
 	layouts  map[string]*mapped   // by the bytes of a table map
 	prepared map[string]*recorded // XA transactions that await a verdict
@@ -42,6 +37,7 @@ type stream struct {
 
 // mapped is a decoded table map.
 type mapped struct {
+	body          string
 	layout        *myrow.Layout // nil if the table is of no interest
 	before, after *myrow.Row
 	signals       bool
@@ -49,42 +45,8 @@ type mapped struct {
 
 func newStream() stream {
 	return stream{
-		events: make(chan *binlog.Event, readAhead), reading: new(sync.WaitGroup),
 		layouts: map[string]*mapped{}, prepared: map[string]*recorded{}, byID: map[uint64]*mapped{},
 	}
-}
-
-// open starts the goroutine that fills s.events until ctx ends.
-func (s *stream) open(ctx context.Context, d myconn.Dialer, req binlog.Request) error {
-	reader, err := binlog.Open(ctx, d, req)
-	if err != nil {
-		return err
-	}
-	s.reading.Go(func() {
-		defer close(s.events)
-		defer reader.Close()
-		for s.readErr == nil {
-			var e *binlog.Event
-			if e, s.readErr = reader.Next(); s.readErr == nil {
-				select {
-				case s.events <- e:
-				case <-ctx.Done():
-					s.readErr = ctx.Err()
-				}
-			}
-		}
-	})
-	return nil
-}
-
-func (s *stream) streamError() error {
-	switch {
-	case errors.Is(s.readErr, io.EOF):
-		return errors.New("the server ended the binlog stream")
-	case errors.Is(s.readErr, binlog.ErrUnreadable):
-		return fmt.Errorf("%w; %s", s.readErr, startOver)
-	}
-	return s.readErr
 }
 
 // unreadable stops the source at the current event.
@@ -135,7 +97,7 @@ func (r *run) transaction(ctx context.Context, begin *binlog.Event) error {
 
 	// An XA transaction's rows are logged before it is known whether they count.
 	whole, xa := recorded{start: start}, begin.Header.Prepared
-	for e := range r.events {
+	for e := r.feed.next(); e != nil; e = r.feed.next() {
 		var err error
 		switch e.Kind {
 		case binlog.StartXA:
@@ -176,7 +138,7 @@ func (r *run) transaction(ctx context.Context, begin *binlog.Event) error {
 			return r.end(ctx, begin, e)
 		}
 	}
-	return r.streamError()
+	return r.feed.failure()
 }
 
 func (r *run) end(ctx context.Context, begin, last *binlog.Event) error {
@@ -268,7 +230,7 @@ func (r *run) tableMap(body []byte) (*mapped, error) {
 		return m, nil
 	}
 	t := myrow.MappedTable(body)
-	m := &mapped{signals: r.signals(t)}
+	m := &mapped{body: string(body), signals: r.signals(t)}
 	if m.signals || r.selects(t) {
 		var err error
 		if m.layout, err = r.catalog.Map(body); retry.IsPermanent(err) {
@@ -281,6 +243,6 @@ func (r *run) tableMap(body []byte) (*mapped, error) {
 	if len(r.layouts) == maxLayouts {
 		clear(r.layouts)
 	}
-	r.layouts[string(body)] = m
+	r.layouts[m.body] = m
 	return m, nil
 }

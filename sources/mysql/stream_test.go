@@ -133,8 +133,8 @@ func TestXA(t *testing.T) {
 	})
 }
 
-// The rows are logged since a MyISAM table was written too, which MySQL
-// allows only without GTIDs.
+// MariaDB logs the undone rows, since a MyISAM table was written too. MySQL
+// allows such a transaction only without GTIDs.
 func testRollbackToSavepoint(_ *testing.T, db *database) {
 	db.exec(createT, "CREATE TABLE m (id int) ENGINE = MyISAM")
 	c := db.capture("tables=t")

@@ -119,6 +119,9 @@ func (r *run) openView(ctx context.Context, c *copier) (err error) {
 // opened, and not while it is read.
 func (r *run) lock(c *copier) (locked bool, _ error) {
 	err := r.conn.Exec("SET lock_wait_timeout = 1", "LOCK TABLES "+c.Table.SQL()+" READ")
+	if err := r.conn.Exec("SET lock_wait_timeout = DEFAULT"); err != nil {
+		return false, err
+	}
 	if !myconn.Denied(err) && !myconn.Is(err, gomysql.ER_LOCK_WAIT_TIMEOUT, gomysql.ER_LOCK_DEADLOCK) {
 		return err == nil, err
 	}

@@ -121,7 +121,7 @@ func (r *run) sift(m *mapped, e *binlog.Event) error {
 	}
 	order, err := m.layout.Order(r.splitKey(t))
 	if err == nil && (j.After == nil || order.Signature() == j.Order) {
-		return r.divide(m, e, c, order, j.After)
+		return r.divide(m, e, c, order, j)
 	}
 	// The row's key is not the one that the copy goes by.
 	r.rewind(j)
@@ -145,20 +145,12 @@ func (r *run) overlay(m *mapped, e *binlog.Event, c *copier) error {
 
 // divide delivers what happened up to the frontier, and gives the rest to c,
 // if any.
-func (r *run) divide(m *mapped, e *binlog.Event, c *copier, order *myrow.Order, frontier myrow.Key) error {
-	// Keys are compared all at once, since it may take a query.
-	var keys []myrow.Key
-	err := r.eachImage(m, e, func(before, after *myrow.Row) {
-		for _, image := range []*myrow.Row{before, after} {
-			if image != nil {
-				keys = append(keys, order.Key(image))
-			}
-		}
-	})
-	copied := make([]bool, len(keys))
-	if err == nil && frontier != nil {
-		copied, err = order.AtMost(r.conn, keys, frontier)
+func (r *run) divide(m *mapped, e *binlog.Event, c *copier, order *myrow.Order, j *job) error {
+	keys, err := r.appendKeys(nil, m, e, order)
+	if err != nil {
+		return err
 	}
+	copied, err := r.locate(keys, m, e.Table, order, j)
 	if err != nil {
 		return err
 	}
@@ -189,4 +181,66 @@ func (r *run) divide(m *mapped, e *binlog.Event, c *copier, order *myrow.Order, 
 			r.add(event.Insert, nil, after)
 		}
 	})
+}
+
+// appendKeys appends the key of each image in e.
+func (r *run) appendKeys(keys []myrow.Key, m *mapped, e *binlog.Event, order *myrow.Order) ([]myrow.Key, error) {
+	err := r.eachImage(m, e, func(before, after *myrow.Row) {
+		for _, image := range []*myrow.Row{before, after} {
+			if image != nil {
+				keys = append(keys, order.Key(image))
+			}
+		}
+	})
+	return keys, err
+}
+
+// locate reports for each key whether it is at or before j's frontier.
+//
+// If it takes a query, that also asks about the keys in the events to come.
+// With a round trip for each event the stream would fall behind the writers,
+// and no split would see it come to its high watermark.
+func (r *run) locate(keys []myrow.Key, m *mapped, id uint64, order *myrow.Order, j *job) ([]bool, error) {
+	copied := make([]bool, len(keys))
+	if j.After == nil {
+		return copied, nil
+	}
+	if order.Bytewise() {
+		return order.AtMost(r.conn, keys, j.After)
+	}
+	known := true
+	for i := 0; i < len(keys) && known; i++ {
+		copied[i], known = j.copied[keys[i].String()]
+	}
+	if known {
+		return copied, nil
+	}
+	all := r.appendComing(slices.Clip(keys), m, id, order)
+	copied, err := order.AtMost(r.conn, all, j.After)
+	if err != nil {
+		return nil, err
+	}
+	j.copied = make(map[string]bool, len(all))
+	for i, key := range all {
+		j.copied[key.String()] = copied[i]
+	}
+	return copied[:len(keys)], nil
+}
+
+// appendComing appends keys of m's table from the events that have been read
+// ahead. Its table map has the given id at present.
+func (r *run) appendComing(keys []myrow.Key, m *mapped, id uint64, order *myrow.Order) []myrow.Key {
+	const enough = 1000
+	ours := map[uint64]bool{id: true}
+	for _, e := range r.feed.peek() {
+		switch {
+		case len(keys) >= enough:
+			return keys
+		case e.Kind == binlog.TableMap:
+			ours[e.Table] = string(e.Body) == m.body
+		case e.Kind == binlog.Rows && ours[e.Table] && e.Op != 0 && !e.Partial:
+			keys, _ = r.appendKeys(keys, m, e, order) // any error will come again, in its turn
+		}
+	}
+	return keys
 }

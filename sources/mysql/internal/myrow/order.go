@@ -21,6 +21,15 @@ var ErrUnordered = errors.New("it has no key to split it by")
 // are eight bytes that sort as they do.
 type Key [][]byte
 
+// String returns bytes that no other key has, for a map.
+func (k Key) String() string {
+	var id []byte
+	for _, part := range k {
+		id = append(binary.AppendUvarint(id, uint64(len(part))), part...)
+	}
+	return string(id)
+}
+
 // An Order is a total order of a table's rows, as the server sorts them.
 type Order struct {
 	layout  *Layout
@@ -186,13 +195,13 @@ func (c *column) numbers(op string, n int) string {
 }
 
 // maxComparisons keeps a query well under the server's limit of 4,096 columns.
-const maxComparisons = 256
+const maxComparisons = 1024
 
 // AtMost reports for each key whether it is bound or comes before it. Only the
 // server knows its collations, so it is asked unless bytes decide.
 func (o *Order) AtMost(conn *myconn.Conn, keys []Key, bound Key) ([]bool, error) {
 	answers := make([]bool, 0, len(keys))
-	if !slices.ContainsFunc(o.columns, func(at int) bool { return !o.layout.columns[at].bytewise() }) {
+	if o.Bytewise() {
 		for _, key := range keys {
 			answers = append(answers, slices.CompareFunc(key, bound, bytes.Compare) <= 0)
 		}
@@ -216,6 +225,11 @@ func (o *Order) AtMost(conn *myconn.Conn, keys []Key, bound Key) ([]bool, error)
 		}
 	}
 	return answers, nil
+}
+
+// Bytewise reports whether AtMost can do without the server.
+func (o *Order) Bytewise() bool {
+	return !slices.ContainsFunc(o.columns, func(at int) bool { return !o.layout.columns[at].bytewise() })
 }
 
 // bytewise reports whether the column's part of a Key sorts as its bytes do.
