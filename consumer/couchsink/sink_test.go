@@ -125,6 +125,10 @@ func TestDocuments(t *testing.T) {
 		t.Error("a replay made new revisions")
 	}
 
+	for range 2 { // the second time there is a tombstone
+		f.send(doc(event.Insert, "src", "brief", `"n":1`), doc(event.Delete, "src", "brief", ""))
+	}
+
 	sparse := doc(event.Update, "src", "a+b/c", `"n":2`)
 	sparse.Schema.Sparse = true
 	f.send(sparse)

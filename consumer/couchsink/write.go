@@ -167,10 +167,11 @@ func revisions(id string, leaves []couch.Doc, edits []edit) (docs [][]byte) {
 		return [][]byte{document(id, winner.Rev, fields)}
 	}
 	deleted := []byte(`,"_deleted":true`)
-	if !exists {
+	if len(leaves) == 0 {
 		return [][]byte{document(id, "", deleted)}
 	}
-	// Deleting only the winner would bring a conflict's loser to life.
+	// Deleting only the winner would bring a conflict's loser to life. A
+	// tombstone cannot be deleted again.
 	for _, leaf := range leaves {
 		if !leaf.Deleted {
 			docs = append(docs, document(id, leaf.Rev, deleted))

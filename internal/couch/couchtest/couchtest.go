@@ -130,10 +130,13 @@ func (db DB) Put(docs ...string) {
 	}
 	query, _ := json.Marshal(map[string]any{"keys": keys})
 	db.Decode(http.MethodPost, db.Path+"/_all_docs", string(query), &current)
-	revised := make([]string, len(docs))
+	var revised []string
 	for i, row := range current.Rows {
-		if revised[i] = docs[i]; row.Value.Rev != "" && !row.Value.Deleted {
-			revised[i] = `{"_rev":"` + row.Value.Rev + `",` + docs[i][1:]
+		switch {
+		case row.Value.Rev != "" && !row.Value.Deleted:
+			revised = append(revised, `{"_rev":"`+row.Value.Rev+`",`+docs[i][1:])
+		case !row.Value.Deleted || !strings.Contains(docs[i], `"_deleted":true`): // a tombstone cannot be deleted again
+			revised = append(revised, docs[i])
 		}
 	}
 	db.bulk("", revised)
