@@ -126,8 +126,8 @@ func TestSelectorAcrossShards(t *testing.T) {
 	streamed.expect("")
 	streamed.stop()
 	var docs []string
-	for i, id := range numbered("d", 40) {
-		docs = append(docs, fmt.Sprintf(`{"_id":%q,"keep":%t}`, id, i%2 == 0))
+	for i, id := range numbered("d", 30) {
+		docs = append(docs, fmt.Sprintf(`{"_id":%q,"keep":%t}`, id, i%3 > 0))
 	}
 	db.Insert(docs...)
 	for _, r := range []*rig{streamed.start(url), follow(t, url)} {
