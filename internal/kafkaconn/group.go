@@ -80,7 +80,9 @@ func (g *Group) call(ctx context.Context, f func(context.Context) error) (err er
 		if g.member, err = g.cluster.NewClient(
 			kgo.ConsumerGroup(g.name), kgo.ConsumeRegex(), kgo.ConsumeTopics("^"+regexp.QuoteMeta(g.Prefix+".")), kgo.DisableAutoCommit(),
 			kgo.SessionTimeout(g.sessionTimeout), kgo.HeartbeatInterval(g.sessionTimeout/10),
-			kgo.MetadataMaxAge(g.sessionTimeout/2), // how soon a new table is noticed
+			// A join that gets no answer leaves tables unserved for the sum of these.
+			kgo.RebalanceTimeout(3*g.sessionTimeout), kgo.RequestTimeoutOverhead(min(g.sessionTimeout, time.Minute)),
+			kgo.MetadataMaxAge(min(g.sessionTimeout/2, time.Minute)), // how soon a new table is noticed
 			kgo.OnPartitionsAssigned(g.assigned), kgo.OnPartitionsRevoked(g.revoked), kgo.OnPartitionsLost(g.revoked), kgo.WithHooks(g),
 		); err != nil {
 			return g.cluster.Explain(err)

@@ -102,7 +102,9 @@ func (g *Group) connect(ctx context.Context) (err error) {
 		return err
 	}
 	stream, err := js.Stream(ctx, g.server.Stream)
-	if err != nil {
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return fmt.Errorf("there is no stream %s yet; start the sender, or check the prefix", g.server.Stream)
+	} else if err != nil {
 		return fmt.Errorf("stream %s: %w", g.server.Stream, err)
 	}
 	name := "walrill-" + g.server.Stream
