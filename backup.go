@@ -46,12 +46,22 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 	if err := d.meta.Init(); err != nil {
 		return err
 	}
-	cfg.Log = view
+	running, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	cfg.Log, cfg.Replaced = view, func() error {
+		err := view.Replaced()
+		if err != nil {
+			abandon(err)
+		}
+		return err
+	}
 	w, err := cdcworker.New(cfg)
 	if err != nil {
 		return err
 	}
-	err = w.Run(ctx)
+	if err = w.Run(running); ctx.Err() == nil && running.Err() != nil {
+		err = context.Cause(running)
+	}
 	return of(ctx, "consumer", name, interrupted(ctx, err, w.Failure()))
 }
 

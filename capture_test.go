@@ -12,6 +12,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/simdisk"
+	"github.com/walrill/walrill/internal/testenv"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -153,8 +154,15 @@ func TestLargeTransactionsEnterWholeAndUnmixed(t *testing.T) {
 }
 
 func TestLargeTransactionAtEveryCut(t *testing.T) {
+	for seed := range testenv.Rounds(1, 50) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { cutLargeTransaction(t, seed) })
+	}
+}
+
+func cutLargeTransaction(t *testing.T, seed int) {
 	for n, whole := 1, false; !whole; n++ {
-		disk, dir := simulated(t)
+		dir := t.TempDir()
+		disk := simdisk.New(dir, uint64(100*seed+n))
 		mount := disk.Mount()
 		e := open(t, dir, Options{fs: mount})
 		running := start(t, func(ctx context.Context) error {
@@ -276,10 +284,14 @@ func TestSnapshotRequestsAreTakenOnOnce(t *testing.T) {
 
 type listener struct {
 	recorder
-	heard []string
+	heard  []string
+	refuse int // so many times
 }
 
 func (l *listener) OnNotice(_ context.Context, n Notice) error {
+	if l.refuse--; l.refuse >= 0 {
+		return errors.New("not now")
+	}
 	l.heard = append(l.heard, fmt.Sprint(n.Kind, " after ", len(l.keys())))
 	return nil
 }
@@ -297,4 +309,54 @@ func TestNoticesComeInOrder(t *testing.T) {
 	if !slices.Equal(l.heard, want) {
 		t.Fatalf("heard %q", l.heard)
 	}
+}
+
+func TestOpenSpoolDoesNotBlockItsSource(t *testing.T) {
+	e := open(t, t.TempDir(), Options{MaxDiskBytes: 1 << 20})
+	consume(t, e, "c", new(recorder))
+	must(t, e.Capture(bounded(t), "s", sources.Func(func(ctx context.Context, log sources.Log) error {
+		return bigTx(200, 6000, func() { must(t, counting(200, nil)(ctx, log)) })(ctx, log)
+	})))
+}
+
+func TestPositionAtTakesATransactionAtItsEnd(t *testing.T) {
+	e := open(t, t.TempDir(), Options{})
+	appendRows(t, e, 0, 1)
+	var moment time.Time
+	must(t, e.Capture(bounded(t), "s", bigTx(2, 5000, func() {
+		time.Sleep(5 * time.Millisecond)
+		moment = time.Now()
+		time.Sleep(5 * time.Millisecond)
+		appendRows(t, e, 1, 2)
+	})))
+	p, err := e.PositionAt(moment)
+	must(t, err)
+	wantRows(t, keysOf(replayAll(t, e, p)), 1, 5000)
+}
+
+func TestWaitSourceShowsAllToOtherProcesses(t *testing.T) {
+	dir := t.TempDir()
+	e := open(t, dir, Options{})
+	for round := 1; round <= 10; round++ {
+		running := start(t, func(ctx context.Context) error {
+			return e.Capture(ctx, "s", sources.Func(func(ctx context.Context, log sources.Log) error {
+				return errors.Join(counting(20*round, nil)(ctx, log), idleSource(ctx, log))
+			}))
+		})
+		_, err := e.WaitSource(bounded(t), "s")
+		must(t, err)
+		events, err := collect(openDir(t, dir).Replay(bounded(t), 0))
+		must(t, err)
+		wantRows(t, keysOf(events), 0, 20*round)
+		wantErr(t, running.stop(), context.Canceled)
+	}
+}
+
+func TestAFailedNoticeRepeatsNoEvent(t *testing.T) {
+	e, ctx := open(t, t.TempDir(), Options{}), bounded(t)
+	appendRows(t, e, 0, 1)
+	must(t, e.Capture(ctx, "s", counting(0, nil)))
+	l := &listener{refuse: 2}
+	must(t, e.Consume(ctx, "c", l, UntilEnd(), quickRetries()))
+	wantRows(t, l.keys(), 0, 1)
 }

@@ -2,6 +2,7 @@ package walrill
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -68,14 +69,25 @@ func (e *Engine) enrol(name string, d *delivery) error {
 	return nil
 }
 
-// drain has every consumer stop at the end of the log, which is frozen.
-func (e *Engine) drain() {
+// drain waits until every consumer has handled the log, which is frozen.
+func (e *Engine) drain(ctx context.Context) error {
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	e.drainTo = new(e.End())
-	for _, d := range e.consumers {
-		d.Drain(*e.drainTo)
+	running := maps.Clone(e.consumers)
+	maps.DeleteFunc(running, func(_ string, d *delivery) bool { return d.ended.Load() })
+	e.mu.Unlock()
+	for _, d := range running {
+		d.Drain(e.End())
 	}
+	err := e.consuming.wait(ctx)
+	for name, d := range running {
+		if d.ended.Load() && d.failure != nil {
+			err = errors.Join(err, d.failure)
+		} else if retrying := d.Failure(); err != nil && retrying != nil {
+			err = fmt.Errorf("%w, while consumer %q was retrying: %w", err, name, retrying)
+		}
+	}
+	return err
 }
 
 func (e *Engine) deliveries() []*delivery {
@@ -93,7 +105,7 @@ func (e *Engine) delivery(name string) *delivery {
 const (
 	// waitPoll is how often Wait looks at a consumer of another process.
 	waitPoll = 10 * time.Millisecond
-	// restartGrace is how long Wait gives a failed consumer to be started again.
+	// restartGrace is how long Wait gives a consumer to be started, or started again.
 	restartGrace = time.Second
 )
 
@@ -108,11 +120,11 @@ func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
 	if p == Newest {
 		p = e.End()
 	}
-	if e.handled(consumer) >= p {
+	if at, _ := e.handled(consumer, false); at >= p {
 		return nil
 	}
 	err := e.others.run(ctx, func(ctx context.Context) error { return e.await(ctx, consumer, p) })
-	if err != nil && e.handled(consumer) >= p {
+	if at, _ := e.handled(consumer, errors.Is(err, ErrClosed)); at >= p {
 		return nil // it got there as the engine closed
 	}
 	return err
@@ -121,19 +133,24 @@ func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
 func (e *Engine) await(ctx context.Context, name string, p Position) error {
 	began, bell := time.Now(), wake.NewBell()
 	defer e.progress.Disarm(bell)
-	tick := time.NewTicker(waitPoll)
-	defer tick.Stop()
 	for {
-		if e.progress.Arm(bell); e.handled(name) >= p {
+		e.progress.Arm(bell)
+		patient := time.Since(began) > restartGrace
+		at, here := e.handled(name, patient)
+		if at >= p {
 			return nil
 		}
 		d := e.delivery(name)
-		if d != nil && d.ended.Load() && d.failure != nil && time.Since(began) > restartGrace && !e.meta.Locked(name, metastore.Delivery) {
+		if patient && d != nil && d.ended.Load() && d.failure != nil && !e.meta.Locked(name, metastore.Delivery) {
 			return d.failure
+		}
+		var poll <-chan time.Time
+		if !here {
+			poll = time.After(waitPoll)
 		}
 		select {
 		case <-bell:
-		case <-tick.C:
+		case <-poll:
 		case <-ctx.Done():
 			if d != nil && !d.ended.Load() {
 				return interrupted(ctx, ctx.Err(), d.Failure())
@@ -143,14 +160,21 @@ func (e *Engine) await(ctx context.Context, name string, p Position) error {
 	}
 }
 
-func (e *Engine) handled(name string) Position {
-	if d := e.delivery(name); d != nil {
-		if position, ok := d.Handled(); ok {
-			return position
+// handled returns how far a consumer has got, and whether this process delivers
+// to it. What an earlier host saved of a Resumer counts only for a caller who has
+// given it time to start: its store may have died with that host.
+func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
+	d := e.delivery(name)
+	if d != nil {
+		if at, here = d.Handled(); here {
+			return at, true
 		}
 	}
-	published, _ := e.meta.Consumer(name) // 0 if there is none yet
-	return published.Position
+	c, _ := e.meta.Consumer(name) // at 0 if there is none yet
+	if c.Resumes && !patient && c.Mode != BackupMode && c.Mode != Active && (d == nil || !d.Resumed()) {
+		return 0, false
+	}
+	return c.Position, false
 }
 
 // Replay yields the events after a position, Oldest or Newest, up to End at

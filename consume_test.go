@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -353,4 +354,67 @@ func TestCheckpointsNeedNoStop(t *testing.T) {
 	r = new(recorder)
 	must(t, open(t, dir, Options{fs: disk.Mount()}).Consume(bounded(t), "c", r, UntilEnd()))
 	wantRows(t, r.keys(), 50, 60)
+}
+
+func TestATargetThatGoesBackMidwayIsRefilled(t *testing.T) {
+	e := open(t, t.TempDir(), Options{Durability: LogOnly})
+	appendRows(t, e, 0, 300)
+	s, emptied := new(resumingStore), false
+	s.fail = func(method string) error {
+		if method == "Flush's reply" && len(s.keys) > 150 && !emptied {
+			s.keys, s.cursor, s.last, emptied = nil, "", "", true
+		}
+		return nil
+	}
+	must(t, e.Consume(bounded(t), "c", s, UntilEnd(), quickRetries()))
+	wantRows(t, s.flushed(), 0, 300)
+
+	// Refilling is progress, though it is short of where the cursor once was.
+	s.keys, s.cursor, s.fail = nil, "", failEvery(20, "")
+	must(t, e.Consume(bounded(t), "c", s, UntilEnd(), quickRetries(), MaxAttempts(2), BatchEvents(1), FlushEvery(time.Nanosecond)))
+	wantRows(t, s.flushed(), 0, 300)
+}
+
+func TestAFailureOfResumeIsAFailure(t *testing.T) {
+	e := open(t, t.TempDir(), Options{})
+	s := &resumingStore{store{fail: func(string) error { return syscall.ENOTSUP }}}
+	wantErr(t, e.Consume(bounded(t), "c", s, UntilEnd(), MaxAttempts(1)), syscall.ENOTSUP)
+}
+
+func TestIgnoredEventsAreNotRepeatedAfterAStop(t *testing.T) {
+	e, ignored := open(t, t.TempDir(), Options{SegmentSize: 1 << 20}), 0
+	appendRows(t, e, 0, 100)
+	s := &resumingStore{store{ignore: func(Event) bool { ignored++; return ignored > 1 }}}
+	for range 2 {
+		must(t, e.Consume(bounded(t), "c", s, UntilEnd(), BatchEvents(1), FlushEvery(time.Nanosecond)))
+	}
+	if ignored != 100 {
+		t.Fatalf("it saw %d events of 100", ignored)
+	}
+}
+
+func TestWaitDoesNotTrustAStoreThatDiedWithItsHost(t *testing.T) {
+	dir := t.TempDir()
+	e := open(t, dir, Options{})
+	appendRows(t, e, 0, 10)
+	must(t, errors.Join(e.Consume(bounded(t), "c", new(resumingStore), UntilEnd()), e.Close()))
+	e, s := open(t, dir, Options{}), new(resumingStore)
+	consume(t, e, "c", s)
+	must(t, e.Wait(bounded(t), "c", e.End()))
+	wantRows(t, s.flushed(), 0, 10)
+}
+
+func TestShutdownReportsAConsumerThatCannotFinish(t *testing.T) {
+	e := open(t, t.TempDir(), Options{})
+	appendRows(t, e, 0, 1)
+	consuming := consume(t, e, "deriver", ConsumerFunc(func(ctx context.Context, _ []Event) error {
+		_, err := e.Append(ctx, row(1))
+		return err
+	}))
+	eventually(t, "it runs", func() bool { return consumerStats(e.Stats(), "deriver").Events > 0 })
+	err := e.Shutdown(bounded(t))
+	if wantErr(t, err, ErrClosed); !strings.Contains(err.Error(), "deriver") {
+		t.Errorf("the error does not name the consumer: %v", err)
+	}
+	wantErr(t, consuming.wait(), ErrClosed)
 }

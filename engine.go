@@ -127,7 +127,8 @@ func (e *Engine) checkpoint() {
 
 // Shutdown stops the sources, refuses appends, waits until every consumer has
 // handled the whole log, and closes the engine. Capture and Consume return nil.
-// If ctx ends first, it closes the engine at once and returns ctx.Err().
+// If ctx ends first, it closes the engine at once and returns ctx.Err(). It
+// also returns the error of a consumer that gives up meanwhile.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.capturing.cancel(errShutdown)
 	e.consuming.refuse()
@@ -136,8 +137,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		err = e.log.Freeze()
 	}
 	if err == nil {
-		e.drain()
-		err = e.consuming.wait(ctx)
+		err = e.drain(ctx)
 	}
 	if closeErr := e.Close(); err == nil {
 		return closeErr

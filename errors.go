@@ -74,7 +74,11 @@ func interrupted(ctx context.Context, err, retrying error) error {
 		return err
 	}
 	if errors.Is(context.Cause(ctx), ErrClosed) {
-		err = ErrClosed
+		if err == ctx.Err() { //nolint:errorlint // anything around it is worth keeping
+			err = ErrClosed
+		} else {
+			err = fmt.Errorf("%w: %w", ErrClosed, err)
+		}
 	}
 	if retrying != nil {
 		return fmt.Errorf("%w, while retrying: %w", err, retrying)
@@ -85,7 +89,7 @@ func interrupted(ctx context.Context, err, retrying error) error {
 // of names the consumer or source that err is about. The end of a context is
 // left as it is, for callers that compare it.
 func of(ctx context.Context, kind, name string, err error) error {
-	if err == nil || ctx.Err() != nil || errors.Is(err, ErrBusy) || errors.Is(err, ErrClosed) {
+	if err == nil || ctx.Err() != nil || errors.Is(err, ErrBusy) {
 		return err
 	}
 	return fmt.Errorf("%s %q: %w", kind, name, err)

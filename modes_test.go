@@ -3,6 +3,7 @@ package walrill
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -217,5 +218,18 @@ func TestSettingsDoNotChangeTheSequence(t *testing.T) {
 		if err := h.Check("c"); err != nil || !slices.Equal(entries, reference) {
 			t.Fatalf("%s with %+v differs: %v", how, opts, err)
 		}
+	}
+}
+
+func TestBackupNoticesThatItsLogIsGone(t *testing.T) {
+	dir := t.TempDir()
+	e := open(t, dir, Options{})
+	standby := backup(t, dir, "c", new(recorder))
+	must(t, errors.Join(e.Wait(bounded(t), "c", appendRows(t, e, 0, 10)[9]), e.Close()))
+	must(t, os.Rename(dir, filepath.Join(t.TempDir(), "old")))
+	e = open(t, dir, Options{})
+	wantErr(t, standby.wait(), ErrNotLog)
+	if got := e.Stats().Consumers; len(got) != 0 {
+		t.Fatalf("it left its cursor in the new log: %+v", got)
 	}
 }

@@ -2,12 +2,15 @@ package walrill
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/walrill/walrill/consumer"
 )
 
 func edit(t *testing.T, path string, change func([]byte) []byte) {
@@ -33,6 +36,12 @@ func crashed(t *testing.T) (dir string, at []Position) {
 	})
 	return dir, at
 }
+
+// A wrappedStore buffers, and takes notices only to refuse a gap, as any
+// wrapper around a consumer that takes none does.
+type wrappedStore struct{ resumingStore }
+
+func (*wrappedStore) OnNotice(_ context.Context, n Notice) error { return consumer.Unheard(n) }
 
 func TestDamageIsLoudAndRepairSaysWhatWasLost(t *testing.T) {
 	remove := func([]byte) []byte { return nil }
@@ -100,7 +109,7 @@ func TestDamageIsLoudAndRepairSaysWhatWasLost(t *testing.T) {
 			}
 			must(t, Follow(ctx, dir, "follower", follower, UntilEnd()))
 			// One that cannot be told stops there, until it is reset.
-			deaf := new(resumingStore)
+			deaf := new(wrappedStore)
 			wantErr(t, e.Consume(ctx, "deaf", deaf), ErrGap)
 			must(t, e.SetCursor("deaf", gap.To))
 			must(t, e.Consume(ctx, "deaf", deaf, UntilEnd()))

@@ -186,3 +186,13 @@ func TestMakingACursorCannotRaceADeletion(t *testing.T) {
 		must(t, d.RemoveConsumer("new"))
 	}
 }
+
+func TestAFullDiskFreesItself(t *testing.T) {
+	disk, dir := simulated(t)
+	e := open(t, dir, Options{fs: disk.Mount(), RetainBytes: -1})
+	at := appendRows(t, e, 0, 500)
+	must(t, e.SetCursor("c", 0))
+	disk.SetFull(true)
+	consume(t, e, "c", new(recorder))
+	eventually(t, "what it has read is deleted", func() bool { return e.Stats().Oldest > at[400] })
+}

@@ -12,6 +12,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
 )
 
 // lastFlush bounds the flush that follows a cancelled context.
@@ -24,6 +25,7 @@ type courier struct {
 
 	flusher   consumer.Flusher // or nil
 	unflushed time.Time        // when the oldest call since the last flush began
+	inTx      bool             // a source's transaction is open at handled
 	resumes   bool
 	anchored  uint64 // the segment in which Resume was last asked
 
@@ -49,7 +51,8 @@ func (t *tenure) deliver(ctx context.Context) (done bool, err error) {
 			return done, nil
 		case ctx.Err() != nil && (!retry.IsPermanent(err) || errors.Is(err, ctx.Err())):
 			return false, ctx.Err()
-		case retry.IsPermanent(err):
+		case retry.IsPermanent(err), t.draining.Load() && errors.Is(err, wal.ErrClosed):
+			// A consumer that appends cannot succeed once the log is frozen.
 			return false, err
 		}
 		if again, err := t.backOff(ctx, err); !again {
@@ -61,15 +64,16 @@ func (t *tenure) deliver(ctx context.Context) (done bool, err error) {
 // attempt delivers until an error, a stop or a handover.
 func (t *tenure) attempt(ctx context.Context) (done bool, err error) {
 	f := t.feed
+	rest, flush := t.settle, t.flush // settling costs a Resume, so it is done once
 	for {
 		mode := t.review(f.position)
 		switch until := t.stop(); {
 		case f.reached(until):
-			return true, t.flush(ctx)
+			return true, t.settle(ctx)
 		case ctx.Err() != nil:
 			return false, t.windDown(ctx)
 		case mode == metastore.Stopped && !f.txOpen:
-			return false, t.flush(ctx)
+			return false, t.settle(ctx)
 		}
 		f.reader.FilesOnly = mode != metastore.Online
 		b, ok, err := f.next(t.stop())
@@ -79,7 +83,8 @@ func (t *tenure) attempt(ctx context.Context) (done bool, err error) {
 		}
 		if ok {
 			err = t.hand(ctx, b)
-		} else if err = t.flush(ctx); err == nil {
+		} else if err = rest(ctx); err == nil {
+			rest = flush
 			t.recovered()
 			f.reader.Wait()
 		}
@@ -103,11 +108,14 @@ func (t *tenure) hand(ctx context.Context, b batch) error {
 		t.mu.Unlock()
 	}
 	if b.notice != nil {
-		err := t.call(began, func() error { return consumer.Notify(ctx, c, *b.notice) })
-		if _, hears := c.(consumer.Noticer); err != nil && !hears {
-			// The consumer did not fail, so what it has buffered is still good.
-			return errors.Join(err, t.flushUpTo(ctx, event.Position(t.delivered.Load())))
-		} else if err != nil {
+		// A consumer that stops at a gap is reset to its far side, so all before
+		// it must be safe by then.
+		if b.notice.Kind == event.Gap {
+			if err := t.flushDelivered(ctx); err != nil {
+				return err
+			}
+		}
+		if err := t.call(began, func() error { return consumer.Notify(ctx, c, *b.notice) }); err != nil {
 			return err
 		}
 	}
@@ -128,7 +136,7 @@ func (t *tenure) flush(ctx context.Context) error {
 	if f.txOpen && t.flusher != nil {
 		return nil
 	}
-	if err := t.flushUpTo(ctx, event.Position(t.delivered.Load())); err != nil {
+	if err := t.flushDelivered(ctx); err != nil {
 		return err
 	}
 	if t.resumes && f.segment != t.anchored && !f.txOpen {
@@ -137,13 +145,26 @@ func (t *tenure) flush(ctx context.Context) error {
 	return nil
 }
 
-func (t *tenure) flushUpTo(ctx context.Context, position event.Position) error {
+// settle flushes, and leaves a Resumer nothing that it would see again.
+func (t *tenure) settle(ctx context.Context) error {
+	if err := t.flush(ctx); err != nil || !t.resumes || t.feed.txOpen {
+		return err
+	}
+	if c := t.status(0); c.Through == c.Position {
+		return nil
+	}
+	return t.anchor(ctx)
+}
+
+func (t *tenure) flushDelivered(ctx context.Context) error {
+	position := event.Position(t.delivered.Load())
 	if !t.unflushed.IsZero() {
 		if err := t.call(time.Now(), func() error { return t.flusher.Flush(ctx) }); err != nil {
 			return err
 		}
 		t.unflushed = time.Time{}
 	}
+	t.inTx = t.feed.txOpen && t.feed.position == position
 	if t.handled.Swap(uint64(position)) != uint64(position) {
 		t.cfg.Progress.Fire()
 	}
@@ -158,7 +179,7 @@ func (t *tenure) flushUpTo(ctx context.Context, position event.Position) error {
 func (t *tenure) windDown(ctx context.Context) error {
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastFlush)
 	defer cancel()
-	if err := t.flush(grace); err != nil {
+	if err := t.settle(grace); err != nil {
 		t.failed(err)
 	}
 	return ctx.Err()
@@ -222,6 +243,9 @@ func (t *tenure) backOff(ctx context.Context, cause error) (again bool, err erro
 			return false, ctx.Err()
 		case <-t.leave:
 			if t.review(event.Position(t.handled.Load())) == metastore.Stopped {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				t.failure = nil // nothing is being retried any more
 				return false, nil
 			}
 		}

@@ -33,20 +33,20 @@ type feed struct {
 // covers frames that only moved a source's state.
 type batch struct {
 	events []event.Event
-	notice *event.Notice // follows the events
+	notice *event.Notice // comes alone, so that its failure repeats no event
 	oldest int64         // when its first frame was appended
 }
 
 func newFeed(log wal.Source, after event.Position, opts *Options) *feed {
 	return &feed{
 		reader: log.Reader(uint64(after)), logID: log.ID(), position: after,
-		maxEvents: opts.BatchEvents, maxBytes: opts.BatchBytes,
+		maxEvents: opts.BatchEvents, maxBytes: min(opts.BatchBytes, event.MaxAppend),
 	}
 }
 
-func (f *feed) moveTo(after event.Position) {
+func (f *feed) moveTo(after event.Position, txOpen bool) {
 	f.reader.MoveTo(uint64(after))
-	f.position, f.txOpen, f.span = after, false, wal.Span{}
+	f.position, f.txOpen, f.span = after, txOpen, wal.Span{}
 }
 
 // reached reports whether the feed has got to until, with no transaction open.
@@ -77,7 +77,7 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 	for b.notice == nil && !f.span.Empty() && !f.reached(until) {
 		record, end := f.span.Peek()
 		count, err := f.decoder.Open(record)
-		if err == nil && len(f.events) > 0 && len(f.events)+count > f.maxEvents {
+		if err == nil && len(f.events) > 0 && (len(f.events)+count > f.maxEvents || f.decoder.Header.Notice != 0) {
 			break
 		}
 		if err == nil {

@@ -73,7 +73,12 @@ func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
 	}
 	segments := layout.Segments
 	later := sort.Search(len(segments), func(i int) bool {
-		return !TimeAfter(log, event.Position(segments[i].Base)).Before(t)
+		early := false // what cannot be read counts as late, which skips nothing
+		_ = transactions(log, segments[i].Base, func(_ uint64, at time.Time) bool {
+			early = at.Before(t)
+			return false
+		})
+		return !early
 	})
 	if later == 0 {
 		if len(segments) == 0 && t.After(time.Now()) {
@@ -81,22 +86,34 @@ func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
 		}
 		return 0, layout.Keeps(0)
 	}
-	position := min(segments[later-1].Base, layout.End)
-	r := log.Reader(position)
+	// One more segment back: a spool is stamped a moment before it enters, and
+	// later appends may have got in first.
+	position := segments[max(0, later-2)].Base
+	err = transactions(log, position, func(end uint64, at time.Time) bool {
+		if at.Before(t) {
+			position = end
+		}
+		return position == end && end < layout.End
+	})
+	return event.Position(position), err
+}
+
+// transactions calls visit with the end of each transaction after a position,
+// and the time of its last frame, until that returns false.
+func transactions(log wal.Source, after uint64, visit func(end uint64, at time.Time) bool) error {
+	r := log.Reader(after)
 	defer r.Close()
 	var d event.Decoder
-	for position < layout.End {
-		span, err := r.Read(1 << 20)
+	for {
+		span, err := r.Read(64 << 10)
 		if err != nil || span.Empty() {
-			return event.Position(position), err
+			return err
 		}
 		for record, end := span.Peek(); record != nil; record, end = span.Peek() {
-			if _, err := d.Open(record); err != nil || !time.Unix(0, d.Header.Time).Before(t) {
-				return event.Position(position), err
+			if _, err := d.Open(record); err != nil || !d.Header.Continues && !visit(end, time.Unix(0, d.Header.Time)) {
+				return err
 			}
-			position = end
 			span.Skip(end)
 		}
 	}
-	return event.Position(position), nil
 }

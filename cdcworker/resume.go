@@ -19,7 +19,7 @@ import (
 func (t *tenure) resume(ctx context.Context) error {
 	t.unflushed = time.Time{}
 	stored, err := t.ask(ctx)
-	if t.resumes = !errors.Is(err, errors.ErrUnsupported); t.resumes && err != nil {
+	if t.resumes = !errors.Is(err, consumer.ErrNoCursor); t.resumes && err != nil {
 		return err
 	}
 	was := t.status(0)
@@ -28,12 +28,15 @@ func (t *tenure) resume(ctx context.Context) error {
 		if err != nil {
 			return retry.Permanent(err)
 		}
+		// Filling a target that went back is progress too.
+		t.furthest = min(t.furthest, event.Position(t.handled.Load()))
 	} else if t.resumes {
 		t.handled.Store(uint64(was.Through))
 	}
 	position := t.handled.Load()
 	t.delivered.Store(position)
-	t.feed.moveTo(event.Position(position))
+	t.feed.moveTo(event.Position(position), t.inTx && position == uint64(was.Position))
+	t.resumed.Store(true)
 	t.cfg.Progress.Fire()
 	return nil
 }
@@ -94,9 +97,12 @@ func (t *tenure) anchor(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.anchored = t.feed.segment
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if _, position, _ := stored.Split(); stored != t.state.Stored && position <= t.state.Through {
+		return fmt.Errorf("the target's cursor has gone back to position %d", position)
+	}
+	t.anchored = t.feed.segment
 	t.state.Stored, t.state.Through = stored, event.Position(t.handled.Load())
 	return nil
 }

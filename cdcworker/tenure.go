@@ -208,6 +208,9 @@ func (t *tenure) status(busyAfter time.Duration) metastore.Consumer {
 func (t *tenure) checkpoint() error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
+	if err := t.cfg.Replaced(); err != nil {
+		return err
+	}
 	c := t.status(slowCall)
 	if t.ledger == nil || !t.pinned || reflect.DeepEqual(c, t.saved) {
 		return nil

@@ -31,6 +31,9 @@ type Config struct {
 	Log      wal.Source
 	Meta     metastore.Store
 
+	// For another process: an error once the directory holds another log.
+	Replaced func() error
+
 	// For a host.
 	OnlineBuffer int64
 	Behind       func(position uint64) int64 // the bytes after position
@@ -43,6 +46,7 @@ type Worker struct {
 	who      string
 	until    atomic.Uint64
 	draining atomic.Bool
+	resumed  atomic.Bool // it has been seen where the consumer stands
 	tenure   atomic.Pointer[tenure]
 	delivery latency.Recorder
 
@@ -70,10 +74,14 @@ func New(cfg Config) (*Worker, error) {
 	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
 	if cfg.Role != Host {
 		cfg.Behind, cfg.Progress = func(uint64) int64 { return 0 }, new(wake.Signal)
+	} else {
+		cfg.Replaced = func() error { return nil }
 	}
 	w := &Worker{cfg: cfg, who: fmt.Sprintf("%s (pid %d)", cfg.Role, os.Getpid())}
 	w.machine = machine{role: cfg.Role, overflow: cfg.Overflow, buffer: cfg.OnlineBuffer, mode: metastore.Stopped}
 	w.until.Store(uint64(never))
+	_, resumer := cfg.Consumer.(consumer.Resumer)
+	w.resumed.Store(!resumer)
 	return w, nil
 }
 
@@ -115,6 +123,9 @@ func release(lock *vfs.Lock) {
 // reports done if there is nothing left to wait for.
 func (w *Worker) acquire(first bool) (lock vfs.Lock, done bool, err error) {
 	meta, name := w.cfg.Meta, w.cfg.Name
+	if err := w.cfg.Replaced(); err != nil {
+		return nil, false, err
+	}
 	published, _ := meta.Consumer(name) // the position is 0 if it is new
 	w.probe()
 	w.mu.Lock()
@@ -186,11 +197,19 @@ func (w *Worker) Drain(end event.Position) {
 // Handled returns the position up to which the consumer has handled the log.
 // It reports false while this worker does not deliver.
 func (w *Worker) Handled() (event.Position, bool) {
-	if t := w.tenure.Load(); t != nil {
-		return event.Position(t.handled.Load()), true
+	t := w.tenure.Load()
+	if t == nil {
+		return 0, false
 	}
-	return 0, false
+	if !w.Resumed() {
+		return 0, true
+	}
+	return event.Position(t.handled.Load()), true
 }
+
+// Resumed reports whether the consumer has said where it stands, or cannot.
+// Until then the saved cursor proves nothing: its target may have been emptied.
+func (w *Worker) Resumed() bool { return w.resumed.Load() }
 
 // Status is the consumer as it is now. It reports false while this worker does
 // not deliver.

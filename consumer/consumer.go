@@ -50,7 +50,7 @@ type Resumer interface {
 	// It is called before the first batch, after any error, and whenever this
 	// process takes delivery over: the place to connect, and to fence whoever
 	// delivered before. It is also called right after a flush, about once per
-	// segment of the log, to learn what may be deleted.
+	// segment of the log and at a stop, to learn what may be deleted.
 	Resume(ctx context.Context) (event.Cursor, error)
 }
 
@@ -59,6 +59,10 @@ type Resumer interface {
 type Noticer interface {
 	OnNotice(ctx context.Context, n event.Notice) error
 }
+
+// ErrNoCursor is Resume's answer when the consumer stores no cursor after all,
+// as with a wrapper around one that does not. The engine then uses its own.
+var ErrNoCursor = errors.New("the consumer stores no cursor")
 
 // ErrGap reports that a repair gave up changes which the consumer had not seen.
 var ErrGap = errors.New("the log has a gap")
@@ -72,12 +76,12 @@ func Flush(ctx context.Context, c Consumer) error {
 }
 
 // Resume asks c for its cursor. If c is no Resumer it returns
-// [errors.ErrUnsupported], which tells the engine to use its own cursor.
+// [ErrNoCursor].
 func Resume(ctx context.Context, c Consumer) (event.Cursor, error) {
 	if r, ok := c.(Resumer); ok {
 		return r.Resume(ctx)
 	}
-	return "", errors.ErrUnsupported
+	return "", ErrNoCursor
 }
 
 // Notify passes n to c if it is a Noticer, and else treats it as [Unheard].

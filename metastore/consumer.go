@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -187,7 +188,17 @@ func (l *Ledger) commit(c Consumer) error {
 }
 
 func (l *Ledger) publish(c Consumer) error {
-	return format.Save(l.store.fs, l.path(statusSuffix), consumerMagic, c)
+	err := format.Save(l.store.fs, l.path(statusSuffix), consumerMagic, c)
+	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+		return err
+	}
+	// A full disk is freed only once the cursor is published. Whoever reads the
+	// file half written holds the whole log, which is safe.
+	c.Records, c.Error, c.LastError = nil, "", ""
+	if format.Overwrite(l.store.fs, l.path(statusSuffix), consumerMagic, c) == nil {
+		return nil
+	}
+	return err
 }
 
 // Close closes the database.

@@ -56,6 +56,7 @@ type Log struct {
 
 	supply supply
 	used   atomic.Int64 // bytes on disk
+	exempt atomic.Int64 // of those, in spools that the cap leaves out
 
 	archiving sync.Mutex
 	mu        sync.Mutex

@@ -15,11 +15,20 @@ type Spool struct {
 	seg    *segment // nil once committed or aborted
 	length uint64   // of its frames
 	buf    []byte
+	exempt bool // from the cap
 }
 
-// Spool starts a spool if the cap has room for one more segment. From then on
-// it may grow past the cap: a transaction that is larger must still get in.
-func (l *Log) Spool() (*Spool, error) { return l.newSpool(l.opts.SegmentSize) }
+// Spool starts a spool if the cap has room for one more segment. It does not
+// count against the cap until it is committed: a transaction that is larger must
+// still get in, and so must whatever its source writes meanwhile.
+func (l *Log) Spool() (*Spool, error) {
+	p, err := l.newSpool(l.opts.SegmentSize)
+	if err == nil {
+		p.exempt = true
+		l.exempt.Add(p.seg.size)
+	}
+	return p, err
+}
 
 func (l *Log) newSpool(size int64) (*Spool, error) {
 	if err := l.stopped(); err != nil {
@@ -53,8 +62,20 @@ func (p *Spool) Append(payload int, fill func([]byte)) error {
 }
 
 func (p *Spool) account(size int64) {
+	if p.exempt {
+		p.log.exempt.Add(size - p.seg.size)
+	}
 	p.log.used.Add(size - p.seg.size)
 	p.seg.size = size
+}
+
+// detach returns the segment, which then counts like any other.
+func (p *Spool) detach() *segment {
+	s := p.seg
+	if p.seg = nil; p.exempt {
+		p.log.exempt.Add(-s.size)
+	}
+	return s
 }
 
 // Sync makes the frames durable, which leaves Commit little to wait for.
@@ -85,8 +106,7 @@ func (p *Spool) Commit(ctx context.Context) (uint64, error) {
 	if err := l.name(s); err != nil {
 		return 0, unknownOutcome(err)
 	}
-	p.seg = nil
-	s.sealedEnd.Store(s.Base + p.length)
+	p.detach().sealedEnd.Store(s.Base + p.length)
 	l.list(s)
 	l.syncBell.Ring()
 	return s.Base + p.length, nil
@@ -95,7 +115,6 @@ func (p *Spool) Commit(ctx context.Context) (uint64, error) {
 // Abort drops the spool. After Commit it does nothing.
 func (p *Spool) Abort() {
 	if p.seg != nil {
-		p.log.discard(p.seg)
-		p.seg = nil
+		p.log.discard(p.detach())
 	}
 }

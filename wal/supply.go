@@ -94,7 +94,7 @@ func (l *Log) newSpare() (*segment, error) {
 
 // newFile makes a segment with no position yet, if the cap has room for size.
 func (l *Log) newFile(size int64) (*segment, error) {
-	if used := l.used.Add(size); l.opts.MaxDiskBytes > 0 && used > l.opts.MaxDiskBytes {
+	if used := l.used.Add(size) - l.exempt.Load(); l.opts.MaxDiskBytes > 0 && used > l.opts.MaxDiskBytes {
 		l.used.Add(-size)
 		return nil, fmt.Errorf("%w: %d of MaxDiskBytes %d are in use, and %d more are needed",
 			ErrFull, used-size, l.opts.MaxDiskBytes, size)

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"sync"
@@ -51,6 +52,14 @@ func (v *View) Close() { vfs.Release(v.marks) }
 
 // ID implements Source.
 func (v *View) ID() string { return v.id.String() }
+
+// Replaced returns an error if the directory no longer holds the view's log.
+func (v *View) Replaced() error {
+	if m, err := v.dir.loadManifest(); errors.Is(err, ErrNotLog) || err == nil && m.ID != v.id {
+		return fmt.Errorf("%s: %w any more, or another one: it was removed while in use; start again", v.dir.root, ErrNotLog)
+	}
+	return nil
+}
 
 // HasWriter reports whether a process has the log open for writing.
 func (v *View) HasWriter() bool { return v.dir.fs.Locked(v.dir.path(lockName)) }

@@ -215,9 +215,9 @@ func (h *host) shutdown(ctx context.Context) error {
 	err := h.engine.Shutdown(draining)
 	if errors.Is(err, context.Canceled) {
 		h.log.Warn("not every consumer caught up in time; the next run goes on from their cursors", "drain_timeout", h.drainTimeout.String())
-		err = nil
 	}
-	return errors.Join(err, h.close())
+	// A consumer that failed says so itself, and a failed log when it is closed.
+	return h.close()
 }
 
 func (h *host) close() error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dgraph-io/ristretto/v2"
 
+	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/sources"
 )
@@ -227,7 +228,7 @@ func (c *Cache[K, V]) OnNotice(_ context.Context, n event.Notice) error {
 func (c *Cache[K, V]) Resume(context.Context) (event.Cursor, error) {
 	c.feed.update(func(f *feed) { f.fed = true })
 	c.feed.newEpoch()
-	return "", errors.ErrUnsupported
+	return "", consumer.ErrNoCursor
 }
 
 // Stats returns the counts so far.

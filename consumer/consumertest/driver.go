@@ -181,7 +181,7 @@ func (d *driver) retry(ctx context.Context, err error) error {
 func (d *driver) resume(ctx context.Context) error {
 	cursor, err := consumer.Resume(ctx, d.active)
 	switch {
-	case errors.Is(err, errors.ErrUnsupported):
+	case errors.Is(err, consumer.ErrNoCursor):
 		d.next = d.settled
 		return nil
 	case err != nil:

@@ -41,7 +41,7 @@ func (c *client) Resume(context.Context) (event.Cursor, error) {
 	c.store.epoch++
 	c.epoch = c.store.epoch
 	if c.bug == "stores no cursor" {
-		return "", errors.ErrUnsupported
+		return "", consumer.ErrNoCursor
 	}
 	return c.cursor, nil
 }

@@ -70,7 +70,7 @@ func deliver(ctx context.Context, c consumer.Consumer, events []event.Event) err
 // resume is consumer.Resume, with no cursor for a consumer that stores none.
 func resume(ctx context.Context, c consumer.Consumer) (event.Cursor, error) {
 	cursor, err := consumer.Resume(ctx, c)
-	if errors.Is(err, errors.ErrUnsupported) {
+	if errors.Is(err, consumer.ErrNoCursor) {
 		return "", nil
 	}
 	return cursor, err

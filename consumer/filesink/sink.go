@@ -52,7 +52,7 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 		return "", s.fail(err)
 	}
 	if s.stream != nil {
-		return "", errors.ErrUnsupported
+		return "", consumer.ErrNoCursor
 	}
 	if s.isAbandoned(logid.From(ctx)) {
 		if err := s.journal.owned(ctx, func() error { return s.journal.save("", nil) }); err != nil {

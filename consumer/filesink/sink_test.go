@@ -90,7 +90,7 @@ func deliver(t *testing.T, path string, open opener, groups ...string) error {
 	s.open = open
 	defer s.Close()
 	cursor, err := s.Resume(t.Context())
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+	if err != nil && !errors.Is(err, consumer.ErrNoCursor) {
 		return err
 	}
 	_, after, _ := cursor.Split()

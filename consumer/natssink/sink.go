@@ -2,7 +2,6 @@ package natssink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/walrill/walrill/consumer"
@@ -29,7 +28,7 @@ func New(c Config) *Sink {
 }
 
 // Resume returns the cursor that the stream's last message gives. If that
-// message has expired it returns errors.ErrUnsupported, for the engine's own.
+// message has expired it returns consumer.ErrNoCursor, for the engine's own.
 func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	s.disconnect()
 	if err := s.call(ctx, func(*publisher) error { return nil }); err != nil {
@@ -37,7 +36,7 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	}
 	p := s.publisher
 	if p.sequence > 0 && p.stored == (messageID{}) {
-		return "", errors.ErrUnsupported
+		return "", consumer.ErrNoCursor
 	}
 	return p.resumeAfter.cursor(), nil
 }

@@ -130,7 +130,7 @@ func TestEmptiedStreamFallsBackOnItsDuplicateWindow(t *testing.T) {
 	sink := open(t, n.URL)
 	must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 4)))
 	must(t, n.Stream().Purge(t.Context()))
-	if _, err := sink.Resume(t.Context()); !errors.Is(err, errors.ErrUnsupported) {
+	if _, err := sink.Resume(t.Context()); !errors.Is(err, consumer.ErrNoCursor) {
 		t.Fatalf("Resume gave %v", err)
 	}
 	must(t, sink.OnEvents(t.Context(), inserts("orders", 2, 7)))

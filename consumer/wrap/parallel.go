@@ -105,13 +105,13 @@ func (p *parallel) OnNotice(ctx context.Context, n event.Notice) error {
 func (p *parallel) Resume(ctx context.Context) (event.Cursor, error) {
 	err := p.each(func(*lane) bool { return true }, func(l *lane) error {
 		l.dirty = false
-		if _, err := consumer.Resume(ctx, l.consumer); !errors.Is(err, errors.ErrUnsupported) {
+		if _, err := consumer.Resume(ctx, l.consumer); !errors.Is(err, consumer.ErrNoCursor) {
 			return err
 		}
 		return nil
 	})
 	if err == nil {
-		err = errors.ErrUnsupported
+		err = consumer.ErrNoCursor
 	}
 	return "", err
 }

@@ -75,7 +75,7 @@ func (l *lane) resume(ctx context.Context) (cursor event.Cursor, err error) {
 		l.used = time.Now()
 	}
 	cursor, err = consumer.Resume(ctx, l.to)
-	if l.resumer = !errors.Is(err, errors.ErrUnsupported); !l.resumer {
+	if l.resumer = !errors.Is(err, consumer.ErrNoCursor); !l.resumer {
 		return "", nil
 	}
 	return cursor, err

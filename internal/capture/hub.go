@@ -190,7 +190,8 @@ func (h *Hub) Wait(ctx context.Context, name string) (event.Position, error) {
 			finished, reached, failure := r.outcome()
 			switch {
 			case r == asked && reached >= mark, finished && time.Since(began) > restartGrace/10:
-				return event.Position(h.log.Written()), nil
+				end := h.log.Written()
+				return event.Position(end), h.log.WaitDurable(ctx, end)
 			case failure != nil && time.Since(began) > restartGrace:
 				return 0, failure
 			}

@@ -110,6 +110,9 @@ func (r *runner) attempt(ctx context.Context, first bool) (err error) {
 	if err = r.source.Run(ctx, s); errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = fmt.Errorf("the source stopped by itself: %w", err)
 	}
+	if err == nil { // other processes see its last commits only once they are durable
+		err = r.hub.log.WaitDurable(ctx, r.hub.log.Written())
+	}
 	return err
 }
 

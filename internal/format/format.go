@@ -9,11 +9,13 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 
 	"github.com/walrill/walrill/internal/vfs"
 )
@@ -65,7 +67,31 @@ func Save[T any](fsys vfs.FS, path string, m Magic, v T) error {
 	if err != nil {
 		return err
 	}
-	return vfs.WriteFile(fsys, path, m.Append(nil, body))
+	// The spaces are room for Overwrite.
+	return vfs.WriteFile(fsys, path, m.Append(nil, append(body, bytes.Repeat([]byte{' '}, 256)...)))
+}
+
+// Overwrite puts v in the place of what Save wrote, if it fits. That needs no
+// free space, and is durable but not atomic.
+func Overwrite[T any](fsys vfs.FS, path string, m Magic, v T) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	info, err := fsys.Stat(path)
+	if err != nil {
+		return err
+	}
+	spare := int(info.Size) - Size - len(body)
+	if spare < 0 {
+		return io.ErrShortBuffer
+	}
+	f, err := fsys.Edit(path)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(m.Append(nil, append(body, bytes.Repeat([]byte{' '}, spare)...)), 0)
+	return errors.Join(err, f.Sync(), f.Close())
 }
 
 // Load reads what Save wrote.

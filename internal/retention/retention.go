@@ -86,8 +86,8 @@ func (k *Keeper) excess(need int64) int64 {
 func (k *Keeper) trim(ctx context.Context, excess int64) error {
 	layout, _ := k.Log.Layout()
 	plan := func() (uint64, error) {
-		hold, _, err := k.slowest()
-		return k.plan(layout.Segments, min(hold, k.StateSaved()), excess, time.Now()), err
+		slowest, err := k.slowest()
+		return k.plan(layout.Segments, min(uint64(slowest.Hold()), k.StateSaved()), excess, time.Now()), err
 	}
 	// The usual answer, that nothing goes, needs no file and no lock.
 	if k.plan(layout.Segments, math.MaxUint64, excess, time.Now()) == 0 {
@@ -113,15 +113,15 @@ func (k *Keeper) trim(ctx context.Context, excess int64) error {
 }
 
 // slowest returns the consumer that holds the most of the log. With no
-// consumer, all is held and the name is empty.
-func (k *Keeper) slowest() (hold uint64, name string, err error) {
+// consumer that is the zero one, which holds it all.
+func (k *Keeper) slowest() (slowest metastore.Consumer, err error) {
 	consumers, err := k.Meta.Consumers()
 	for i, c := range consumers {
-		if i == 0 || uint64(c.Hold()) < hold {
-			hold, name = uint64(c.Hold()), c.Name
+		if i == 0 || c.Hold() < slowest.Hold() {
+			slowest = c
 		}
 	}
-	return hold, name, err
+	return slowest, err
 }
 
 // Retry follows a write of size bytes that failed with wal.ErrFull. It makes
@@ -157,14 +157,14 @@ func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
 }
 
 func (k *Keeper) explain(full error) error {
-	hold, name, _ := k.slowest()
-	switch behind := k.Log.Behind(hold); {
-	case name == "":
+	slowest, _ := k.slowest()
+	switch behind := k.Log.Behind(uint64(slowest.Position)); {
+	case slowest.Name == "":
 		return fmt.Errorf("%w; with no consumer yet, all is kept: start one, or make more room", full)
 	case behind == 0:
 		return fmt.Errorf("%w; every consumer has caught up, so make more room", full)
 	default:
-		return fmt.Errorf("%w; consumer %q holds it back, %d bytes behind: let it catch up, remove it, or make more room", full, name, behind)
+		return fmt.Errorf("%w; consumer %q holds it back, %d bytes behind: let it catch up, remove it, or make more room", full, slowest.Name, behind)
 	}
 }
 

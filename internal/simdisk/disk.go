@@ -92,6 +92,7 @@ type Mount struct {
 	disk   *Disk
 	dead   atomic.Bool
 	struck chan struct{}
+	slow   sync.RWMutex // held to keep segments from syncing
 
 	// Under disk.mu.
 	fault     Fault
@@ -114,6 +115,12 @@ func (m *Mount) Plan(fault Fault, op string, n int) {
 	m.disk.mu.Lock()
 	defer m.disk.mu.Unlock()
 	m.fault, m.only, m.countdown = fault, op, n
+}
+
+// HoldSyncs has every sync of a segment wait, until release is called.
+func (m *Mount) HoldSyncs() (release func()) {
+	m.slow.Lock()
+	return sync.OnceFunc(m.slow.Unlock)
 }
 
 // Struck is closed once a planned fault has struck.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -79,8 +80,12 @@ func (f *file) cut(rng *rand.Rand, keep float64) {
 	if rng.IntN(2) == 0 {
 		left = resize(left, len(f.cache))
 	}
+	inOrder := 0 // writeback had got this far
+	if rng.IntN(2) == 0 {
+		inOrder = len(f.cache) - rng.IntN(1+len(f.cache)>>rng.IntN(6))
+	}
 	for at := 0; at < min(len(left), len(f.cache)); at += sector {
-		if rng.Float64() < keep && !f.isDropped(at) {
+		if (at < inOrder || rng.Float64() < keep) && !f.isDropped(at) {
 			copy(left[at:min(at+sector, len(left))], f.cache[at:])
 		}
 	}
@@ -161,6 +166,10 @@ func (h *handle) Truncate(size int64) error {
 func (h *handle) Sync() error { return h.sync(0, 1<<62) }
 
 func (h *handle) sync(from, to int) error {
+	if filepath.Base(filepath.Dir(h.path)) == "wal" {
+		h.mount.slow.RLock()
+		defer h.mount.slow.RUnlock()
+	}
 	err := h.do("sync", func(f *file) error {
 		f.sync(from, to)
 		return nil

@@ -111,6 +111,9 @@ func WriteFile(fsys FS, path string, data []byte) error {
 
 // MkdirAll makes dir and any missing parents, durably.
 func MkdirAll(fsys FS, dir string) error {
+	if _, err := fsys.Stat(dir); err == nil {
+		return nil
+	}
 	parent := filepath.Dir(filepath.Clean(dir))
 	err := fsys.Mkdir(dir)
 	if errors.Is(err, fs.ErrNotExist) && parent != dir {

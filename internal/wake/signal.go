@@ -4,7 +4,6 @@ package wake
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -28,16 +27,17 @@ func (b Bell) Ring() {
 type Signal struct {
 	armed atomic.Bool
 	mu    sync.Mutex
-	bells []Bell
+	bells map[Bell]struct{}
 }
 
 // Arm has the next Fire ring b.
 func (s *Signal) Arm(b Bell) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !slices.Contains(s.bells, b) {
-		s.bells = append(s.bells, b)
+	if s.bells == nil {
+		s.bells = map[Bell]struct{}{}
 	}
+	s.bells[b] = struct{}{}
 	s.armed.Store(true)
 }
 
@@ -45,9 +45,7 @@ func (s *Signal) Arm(b Bell) {
 func (s *Signal) Disarm(b Bell) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.Index(s.bells, b); i >= 0 {
-		s.bells = slices.Delete(s.bells, i, i+1)
-	}
+	delete(s.bells, b)
 }
 
 // Fire is called after the change that sleepers wait for.
@@ -63,10 +61,13 @@ func (s *Signal) ring() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, b := range s.bells {
+	for b := range s.bells {
 		b.Ring()
 	}
-	s.bells = s.bells[:0]
+	if len(s.bells) > 64 {
+		s.bells = nil // walking a map costs what it once held
+	}
+	clear(s.bells)
 }
 
 // Until sleeps until done reports true, or returns ctx.Err().
