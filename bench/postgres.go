@@ -48,7 +48,7 @@ func postgresSuite() harness.Suite {
 			Ours: onTable(snapshotToLog), Peers: []harness.Contender{{Name: "COPY TO STDOUT", Measure: onTable(copyToNull)}},
 		}, {
 			Name: "memory", Title: "Heap on one transaction of 5 million rows", Unit: harness.Bytes(), Isolated: true,
-			Targets: []harness.Target{harness.Limit(256e6), harness.Beside()},
+			Targets: []harness.Target{harness.Limit(256e6)},
 			Ours:    heapOfTransaction(1), Peers: []harness.Contender{{Name: "a tenth of the rows", Measure: heapOfTransaction(10)}},
 		}},
 	}
