@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/sources"
@@ -20,6 +21,12 @@ func (r *run) poll(ctx context.Context, now clock, mark sources.Mark, thorough b
 		if t.snapshotOnly || p.Stage != following || !thorough && r.now.Sub(last.polled) < t.interval {
 			continue
 		}
+		// Mergeout may renumber the rows that the AHM has passed, and so hide an
+		// update. The AHM may have got there while the last window was read.
+		if now.ahm > last.windowStart {
+			last.contentAudited = time.Time{}
+		}
+		last.windowStart = p.Epoch
 		if due = append(due, t); thorough || p.Epoch != now.epoch || r.now.Sub(last.audited) >= r.AuditInterval {
 			suspect = append(suspect, t)
 		}
@@ -126,5 +133,5 @@ func (r *run) auditContent(ctx context.Context, t *table) error {
 	if last.contentAudited = r.now; same {
 		return nil
 	}
-	return r.lose(ctx, t, "values changed without a new epoch, as by REFRESH_COLUMNS or a partition swap")
+	return r.lose(ctx, t, "values changed without a new epoch, as by REFRESH_COLUMNS, a partition swap, or mergeout after the AHM passed")
 }

@@ -32,6 +32,7 @@ type run struct {
 type timers struct {
 	polled, audited, contentAudited time.Time
 	reached                         sources.Mark
+	windowStart                     int64 // the epoch at which its last poll began
 }
 
 func (r *run) timers(t *table) *timers {

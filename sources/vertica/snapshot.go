@@ -53,7 +53,7 @@ func (r *run) pin(ctx context.Context, now clock, withRows bool) (map[*table]cel
 		if was == outdated {
 			b.Changes = append(b.Changes, event.Change{Op: event.Truncate, Table: t.name, Schema: t.schema, Place: event.Place{Offset: uint64(now.epoch)}})
 		}
-		r.timers(t).contentAudited = r.now
+		r.timers(t).contentAudited, r.timers(t).windowStart = r.now, now.epoch
 	}
 	if len(pinned) == 0 && r.started {
 		return nil, nil

@@ -162,6 +162,26 @@ func TestWhatIsNoLoss(t *testing.T) {
 	f.expect("", `delete {"id":2}`)
 }
 
+// If mergeout gives all old rows one epoch, an update that the AHM has passed
+// leaves the keys and the epochs as they were.
+func TestAnUpdateHiddenByMergeout(t *testing.T) {
+	const mergeout = "SELECT MAKE_AHM_NOW(); SELECT PURGE()"
+	server := simulator(t)
+	for _, insideTheWindow := range []bool{false, true} {
+		f := newFixture(t, server, "", createT, fillT)
+		f.Sim.SetFacts(verticasim.Facts{MergeoutResetsEpochs: true})
+		f.Exec(mergeout)
+		f.next()
+		if f.Exec("UPDATE $.t SET v = 'x' WHERE id = 1"); insideTheWindow {
+			f.before("GROUP BY", 1, mergeout)
+			f.expect("")
+		} else {
+			f.Exec(mergeout)
+		}
+		f.expect("without a new epoch", "truncate", `read {"id":1,"v":"x"}`, read2)
+	}
+}
+
 func TestAnEpochThatNoProjectionServes(t *testing.T) {
 	f := newFixture(t, simulator(t), "", createT, fillT)
 	f.next()
