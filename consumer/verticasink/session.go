@@ -92,10 +92,10 @@ func (s *session) addOne(ctx context.Context, e *event.Event) error {
 		if err != nil {
 			return err
 		}
-		st := s.last[l.relation.folded()]
+		st := s.last[l.folded()]
 		if st == nil || st.layout != l {
 			st = &step{layout: l, rows: map[string]*netRow{}}
-			s.steps, s.last[l.relation.folded()] = append(s.steps, st), st
+			s.steps, s.last[l.folded()] = append(s.steps, st), st
 		}
 		size, err := st.add(&e.Change)
 		s.buffered += size
@@ -118,7 +118,7 @@ func (s *session) addTruncate(ctx context.Context, e *event.Event) error {
 	if columns, err := s.readColumns(ctx, r); err != nil || len(columns) == 0 {
 		return err
 	}
-	s.steps = slices.DeleteFunc(s.steps, func(st *step) bool { return st.relation.folded() == r.folded() })
+	s.steps = slices.DeleteFunc(s.steps, func(st *step) bool { return st.folded() == r.folded() })
 	s.steps = append(s.steps, &step{layout: &layout{relation: r}})
 	delete(s.last, r.folded())
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -39,8 +40,8 @@ func attempt(f func()) (err error) {
 		case nil:
 		case *Error:
 			err = r
-		default:
-			panic(r)
+		default: // a statement that we failed to foresee must not end the other sessions
+			err = &Error{Number: 3594, State: "XX000", Message: fmt.Sprint("Internal error: ", r), Hint: string(debug.Stack())}
 		}
 	}()
 	f()
