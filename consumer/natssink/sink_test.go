@@ -101,13 +101,16 @@ func TestResumeInsideAnEventAndATransaction(t *testing.T) {
 	events := append(inserts("orders", 1, 1), inserts("orders", 2, 4)...)
 	events[2].Op = event.Delete
 	// The stream fills up between the delete and its tombstone.
-	config := jetstream.StreamConfig{Name: n.Prefix, Subjects: []string{n.Prefix + ".>"}, MaxMsgs: 6, Discard: jetstream.DiscardNew}
+	config := jetstream.StreamConfig{
+		Name: n.Prefix, Subjects: []string{n.Prefix + ".>"}, MaxMsgs: 6, Discard: jetstream.DiscardNew, Duplicates: 100 * time.Millisecond,
+	}
 	_, err := n.JetStream.CreateStream(t.Context(), config)
 	must(t, err)
 	url := n.URL + "&format=debezium&transactions&heartbeats"
 	if err := open(t, url).OnEvents(t.Context(), events); err == nil || consumer.IsPermanent(err) {
 		t.Fatalf("a full stream gave %v", err)
 	}
+	time.Sleep(5 * config.Duplicates) // so that the server no longer covers for the sink
 	config.MaxMsgs = -1
 	_, err = n.JetStream.UpdateStream(t.Context(), config)
 	must(t, err)

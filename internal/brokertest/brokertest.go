@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/walrill/walrill/internal/faultproxy"
 	"github.com/walrill/walrill/internal/kafkaconn"
@@ -132,6 +133,14 @@ func StartFakeKafka(t testing.TB, options ...kfake.Opt) *Kafka {
 		}))...)
 	Must(t, err)
 	t.Cleanup(k.Fake.Close)
+	// When a group's leader is killed, kfake expires the members that wait for
+	// it, which Kafka does not, and miscounts them. Only the rebalance timeout
+	// then ends a rebalance, and each join restarts that. So it must be short.
+	k.Fake.ControlKey(kmsg.JoinGroup.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		join := r.(*kmsg.JoinGroupRequest)
+		join.RebalanceTimeoutMillis = join.SessionTimeoutMillis * 3 / 4
+		return nil, nil, false
+	})
 	k.Addr = k.Fake.ListenAddrs()[0]
 	k.at("kafka://" + k.Addr)
 	return k
