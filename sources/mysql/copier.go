@@ -144,7 +144,7 @@ func (c *copier) spoil() {
 	}
 	c.readers.Wait()
 	c.splits, c.window = nil, window{}
-	c.view.close()
+	c.closeView()
 }
 
 // splitRead fires when the next split has been read, unless that is known.

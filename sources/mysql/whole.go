@@ -35,7 +35,7 @@ type view struct {
 	warned    bool
 }
 
-func (v *view) close() {
+func (v *view) closeView() {
 	if v.conn != nil {
 		v.conn.Close()
 		v.conn = nil
