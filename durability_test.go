@@ -59,18 +59,18 @@ func TestASourceIsDeliveredOnlyOnceDurable(t *testing.T) {
 }
 
 func TestStateCheckpointStopsAtDurable(t *testing.T) {
-	disk, dir := simulated(t)
-	mount := disk.Mount()
-	e := open(t, dir, Options{fs: mount})
-	release := commitUnsynced(t, e, mount)
-	e.checkpoint()
-	mount.Strike(simdisk.Kill) // and the frames were only in memory
-	release()
-	_ = e.Close()
-	mount = disk.Mount()
-	e = open(t, dir, Options{fs: mount})
-	must(t, e.Capture(bounded(t), "s", counting(30, nil)))
-	wantRows(t, keysOf(replayAll(t, e, 0)), 0, 30)
+	onEachSeed(t, func(disk *simdisk.Disk, dir string) {
+		mount := disk.Mount()
+		e := open(t, dir, Options{fs: mount})
+		release := commitUnsynced(t, e, mount)
+		e.checkpoint()
+		mount.Strike(simdisk.PowerCut)
+		release()
+		_ = e.Close()
+		e = open(t, dir, Options{fs: disk.Mount()})
+		must(t, e.Capture(bounded(t), "s", counting(30, nil)))
+		wantRows(t, keysOf(replayAll(t, e, 0)), 0, 30)
+	})
 }
 
 func TestNoSegmentGoesBeforeTheStateCheckpoint(t *testing.T) {
