@@ -187,7 +187,7 @@ func parallel(flags *pflag.FlagSet) wrapFunc {
 			}
 			all.each = append(all.each, lane)
 		}
-		all.wrapper = wrap.Parallel(all.each...).(wrapper)
+		all.unbuffered = wrap.Parallel(all.each...).(unbuffered)
 		return &all, nil
 	}
 }
@@ -204,15 +204,20 @@ func openAs(t target, role string) (consumer.Consumer, error) {
 
 // A wrapper has every method that the engine looks for.
 type wrapper interface {
-	consumer.Consumer
+	unbuffered
 	consumer.Flusher
+}
+
+// An unbuffered wrapper holds nothing back between calls.
+type unbuffered interface {
+	consumer.Consumer
 	consumer.Resumer
 	consumer.Noticer
 }
 
 // lanes is a parallel consumer that owns its lanes.
 type lanes struct {
-	wrapper
+	unbuffered
 	each []consumer.Consumer
 }
 

@@ -19,6 +19,10 @@ import (
 // no key. Every lane gets every notice. One consumer may be several lanes if it
 // is safe for concurrent use.
 //
+// A lane is flushed as soon as it has had its share of a batch. Otherwise it
+// would keep its locks at the target while it waited for the other lanes, and
+// one that needed them would wait for good.
+//
 // A truncate and an update that changes a key are barriers: all before them is
 // delivered and flushed first, and nothing after them starts until they are.
 //
@@ -45,7 +49,6 @@ type parallel struct {
 type lane struct {
 	consumer consumer.Consumer
 	queue    []event.Event
-	dirty    bool
 	err      error
 }
 
@@ -54,7 +57,7 @@ func (p *parallel) OnEvents(ctx context.Context, events []event.Event) error {
 		e := &events[i]
 		barrier := e.Op == event.Truncate || changesKey(&e.Change)
 		if barrier {
-			if err := p.Flush(ctx); err != nil {
+			if err := p.deliver(ctx); err != nil {
 				return err
 			}
 		}
@@ -64,39 +67,34 @@ func (p *parallel) OnEvents(ctx context.Context, events []event.Event) error {
 		l := &p.lanes[mixed*uint64(len(p.lanes))>>32]
 		l.queue = append(l.queue, *e)
 		if barrier {
-			if err := p.Flush(ctx); err != nil {
+			if err := p.deliver(ctx); err != nil {
 				return err
 			}
 		}
 	}
-	return p.each(func(l *lane) bool { return len(l.queue) > 0 }, func(l *lane) error { return l.deliver(ctx) })
+	return p.deliver(ctx)
 }
 
-func (l *lane) deliver(ctx context.Context) error {
-	queue := l.queue
-	if len(queue) == 0 {
-		return nil
-	}
-	l.queue, l.dirty = queue[:0], true
-	defer clear(queue)
-	queue[len(queue)-1].TxEnd = true
-	return l.consumer.OnEvents(ctx, queue)
-}
-
-func (p *parallel) Flush(ctx context.Context) error {
-	return p.each(func(l *lane) bool { return l.dirty || len(l.queue) > 0 }, func(l *lane) error {
-		if err := l.deliver(ctx); err != nil {
+// deliver empties the lanes' queues into the target.
+func (p *parallel) deliver(ctx context.Context) error {
+	return p.each(func(l *lane) bool { return len(l.queue) > 0 }, func(l *lane) error {
+		queue := l.queue
+		l.queue = queue[:0]
+		defer clear(queue)
+		queue[len(queue)-1].TxEnd = true
+		if err := l.consumer.OnEvents(ctx, queue); err != nil {
 			return err
 		}
-		l.dirty = false
 		return consumer.Flush(ctx, l.consumer)
 	})
 }
 
 func (p *parallel) OnNotice(ctx context.Context, n event.Notice) error {
 	return p.each(func(*lane) bool { return true }, func(l *lane) error {
-		l.dirty = true
-		return consumer.Notify(ctx, l.consumer, n)
+		if err := consumer.Notify(ctx, l.consumer, n); err != nil {
+			return err
+		}
+		return consumer.Flush(ctx, l.consumer)
 	})
 }
 
@@ -104,7 +102,6 @@ func (p *parallel) OnNotice(ctx context.Context, n event.Notice) error {
 // for the engine's cursor.
 func (p *parallel) Resume(ctx context.Context) (event.Cursor, error) {
 	err := p.each(func(*lane) bool { return true }, func(l *lane) error {
-		l.dirty = false
 		if _, err := consumer.Resume(ctx, l.consumer); !errors.Is(err, consumer.ErrNoCursor) {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/consumertest"
@@ -101,5 +102,35 @@ func TestPanicInALaneIsAnError(t *testing.T) {
 	err := Parallel(consumer.Func(func(context.Context, []event.Event) error { panic("bug") })).OnEvents(t.Context(), []event.Event{{}})
 	if !consumer.IsFatal(err) || !strings.Contains(err.Error(), "bug") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// A locker holds the target's one lock from its first event until it is flushed.
+type locker struct{ lock chan struct{} }
+
+func (l locker) OnEvents(ctx context.Context, _ []event.Event) error {
+	select {
+	case l.lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l locker) Flush(context.Context) error {
+	<-l.lock
+	return nil
+}
+
+func TestALaneKeepsNoLockWhileItWaitsForTheOthers(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	events := make([]event.Event, 100)
+	for i := range events {
+		events[i].Key = fmt.Append(nil, i)
+	}
+	lane := locker{make(chan struct{}, 1)}
+	if err := Parallel(lane, lane, lane).OnEvents(ctx, events); err != nil {
+		t.Error(err)
 	}
 }
