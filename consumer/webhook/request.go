@@ -28,14 +28,14 @@ var errTooLarge = errors.New("413 Request Entity Too Large")
 
 // A request is the lines of some consecutive events of one history.
 type request struct {
-	history     event.History
-	first, last event.Position
-	lines       []byte
+	history   event.History
+	positions []event.Position // never empty
+	lines     []byte
 }
 
 func (r *request) id() string {
 	sum := sha256.New()
-	fmt.Fprintln(sum, r.history, r.first, r.last)
+	fmt.Fprintln(sum, r.history, r.positions[0], r.positions[len(r.positions)-1])
 	sum.Write(r.lines)
 	return "msg_" + hex.EncodeToString(sum.Sum(nil)[:16])
 }

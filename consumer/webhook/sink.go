@@ -20,7 +20,7 @@ type Sink struct {
 
 	// After a failure the engine goes back, perhaps by more than one request,
 	// and cuts its batches anew. These keep the endpoint from noticing.
-	accepted map[event.History]event.Position
+	accepted ledger
 	retrying bool
 	failed   *request // its outcome is unknown, so it goes again as it was
 }
@@ -28,7 +28,7 @@ type Sink struct {
 // New returns a Sink. It does no I/O.
 func New(c Config) *Sink {
 	config, err := c.settle()
-	return &Sink{config: config, invalid: consumer.Fatal(err), accepted: map[event.History]event.Position{}}
+	return &Sink{config: config, invalid: consumer.Fatal(err)}
 }
 
 func (s *Sink) start() error {
@@ -73,7 +73,7 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 		}
 		again := r == s.failed
 		switch err := s.send(ctx, r); {
-		case errors.Is(err, errTooLarge) && r.first != r.last:
+		case errors.Is(err, errTooLarge) && len(r.positions) > 1:
 			limit = max(1, n/2)
 		case err != nil:
 			return err
@@ -95,22 +95,21 @@ func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
 	if err != nil || len(lines) == 0 {
 		return err
 	}
-	return s.send(ctx, &request{history: n.History, first: n.Position, last: n.Position, lines: lines})
+	return s.send(ctx, &request{history: n.History, positions: []event.Position{n.Position}, lines: lines})
 }
 
 func (s *Sink) wasAccepted(h event.History, p event.Position) bool {
-	last, ok := s.accepted[h]
-	return s.retrying && ok && p <= last
+	return s.retrying && s.accepted.has(h, p)
 }
 
 // nextRequest returns the request that starts with events[0], and the number
 // of events that it takes.
 func (s *Sink) nextRequest(events []event.Event) (r *request, n int, err error) {
 	first := &events[0]
-	if s.failed != nil && s.failed.history == first.History && s.failed.first == first.Position {
+	if s.failed != nil && s.failed.history == first.History && s.failed.positions[0] == first.Position {
 		return s.failed, len(events), nil
 	}
-	r = &request{history: first.History, first: first.Position}
+	r = &request{history: first.History}
 	for ; n < len(events) && events[n].History == r.history; n++ {
 		// Sized before it is formatted, since a format may keep state.
 		e := &events[n]
@@ -120,7 +119,7 @@ func (s *Sink) nextRequest(events []event.Event) (r *request, n int, err error) 
 		if r.lines, err = consumer.AppendEvents(r.lines, s.config.Format, events[n:n+1]); err != nil {
 			return nil, 0, err
 		}
-		r.last = e.Position
+		r.positions = append(r.positions, e.Position)
 	}
 	return r, n, nil
 }
@@ -135,7 +134,8 @@ func (s *Sink) send(ctx context.Context, r *request) error {
 			return s.fail(err)
 		}
 	}
-	s.accepted[r.history], s.retrying = r.last, false
+	s.accepted.add(r)
+	s.retrying = false
 	return nil
 }
 

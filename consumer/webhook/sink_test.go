@@ -239,3 +239,35 @@ func TestValidate(t *testing.T) {
 		}
 	}
 }
+
+// As when dead letters are retried, some at a time.
+func TestAnOlderEventThatWasNeverSentIsNotTakenForAccepted(t *testing.T) {
+	for _, status := range []int{http.StatusBadRequest, http.StatusBadGateway} {
+		e := serve(t, func(w http.ResponseWriter, _ call, n int) {
+			if n == 2 {
+				w.WriteHeader(status)
+			}
+		})
+		s := New(Config{URL: e.URL})
+		for _, p := range []event.Position{10, 15, 5} {
+			if err := s.OnEvents(t.Context(), events(p, p)); (err != nil) != (p == 15) {
+				t.Errorf("the event at %d gave %v", p, err)
+			}
+		}
+		s.Close()
+		if got, want := e.positions(t), [][]int{{10}, {15}, {5}}; !slices.EqualFunc(got, want, slices.Equal) {
+			t.Errorf("after a %d: requests %v, want %v", status, got, want)
+		}
+	}
+}
+
+func TestLedgerIsBounded(t *testing.T) {
+	var l ledger
+	const last = 5 * remembered
+	for p := range event.Position(last) {
+		l.add(&request{positions: []event.Position{p + 1}})
+	}
+	if len(l) > 3*remembered || !l.has("", last-remembered) || !l.has("", last) || l.has("another", last) {
+		t.Errorf("it holds %d events, from %d", len(l), l[0].position)
+	}
+}
