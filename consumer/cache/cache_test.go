@@ -188,4 +188,12 @@ func TestRowKeys(t *testing.T) {
 	wantKeys[int](t, `{"a":1,"b":2}`, ``)
 	wantKeys[pair](t, `{"a":1,"c":2}`, ``)
 	wantKeys[any](t, `{"id":1}`, ``)
+	// So is what would decode, but into a key that the cache may spell otherwise.
+	wantKeys[pair](t, `{"a":1}`, ``)
+	wantKeys[time.Time](t, `{"at":"2026-01-02T03:04:05Z"}`, ``)
+	wantKeys[struct{ A *int }](t, `{"a":1}`, ``)
+	binary := &event.Schema{Key: []string{"id"}, Columns: []event.Column{{Name: "id", Type: event.Bytes}}}
+	if keys, err := rowKeys[string](&event.Event{Change: event.Change{Key: []byte(`{"id":"YQ=="}`), Schema: binary}}); err == nil {
+		t.Errorf("a binary key was read as %q", keys)
+	}
 }
