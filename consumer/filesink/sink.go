@@ -78,9 +78,9 @@ func (s *Sink) start(ctx context.Context) error {
 	if s.invalid != nil || s.journal != nil || s.stream != nil {
 		return s.invalid
 	}
-	if info, err := os.Stat(s.path); err == nil && !info.Mode().IsRegular() {
+	if info, err := os.Stat(s.path); err == nil && !info.Mode().IsRegular() || isDescriptor(s.path) {
 		// Without O_NONBLOCK, a pipe with no reader would outlast ctx.
-		s.stream, err = os.OpenFile(s.path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		s.stream, err = os.OpenFile(s.path, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
 		return err
 	}
 	// A path that cannot be written should fail now, and leave no journal.
@@ -101,6 +101,13 @@ func (s *Sink) start(ctx context.Context) error {
 		}
 		return s.mend()
 	})
+}
+
+// isDescriptor reports whether path names one of the process's open files. A
+// shell may have put a regular file there, but no journal can lie beside it.
+func isDescriptor(path string) bool {
+	dir := filepath.Dir(path)
+	return path == "/dev/stdout" || path == "/dev/stderr" || dir == "/dev/fd" || dir == "/proc/self/fd"
 }
 
 func journalPath(path string) string {
@@ -233,7 +240,7 @@ func writable(path string) error {
 		if err := syscall.Access(name, mayWrite); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		if !info.Mode().IsRegular() {
+		if !info.Mode().IsRegular() || isDescriptor(name) {
 			return nil // a device, or the directory that takes the journal
 		}
 	}

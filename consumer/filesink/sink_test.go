@@ -213,3 +213,18 @@ func TestBadInput(t *testing.T) {
 		}
 	}
 }
+
+func TestRedirectedOutputIsAStream(t *testing.T) {
+	f, err := os.Create(filepath.Join(t.TempDir(), "out"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	_, err = f.WriteString("old\n")
+	s := New(Config{Path: fmt.Sprint("/dev/fd/", f.Fd()), Format: letters{}})
+	defer s.Close()
+	err = errors.Join(err, s.OnEvents(t.Context(), batch("a")), s.Flush(t.Context()))
+	if got := read(t, f.Name()); err != nil || got != "old\na(\na)\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
