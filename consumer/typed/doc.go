@@ -3,10 +3,14 @@
 //
 //	c := typed.Consumer(
 //		typed.On("orders", func(ctx context.Context, c typed.Change[Order]) error {
-//			if c.After == nil {
+//			switch c.Op {
+//			case event.Truncate:
+//				return index.Clear()
+//			case event.Delete:
 //				return index.Remove(c.Key.ID)
+//			default:
+//				return index.Put(c.After)
 //			}
-//			return index.Put(c.After)
 //		}),
 //		typed.On("customers", onCustomer),
 //	)
