@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -91,9 +92,13 @@ func addQuery(rawURL, encoded string) string {
 	return rawURL + "?" + encoded
 }
 
-// filePath returns the path of a file: URL.
+// filePath returns the path of a file: URL. It expands ~/, which a shell leaves
+// alone after "file:".
 func filePath(rawURL string) string {
 	path, _, _ := strings.Cut(strings.TrimPrefix(rawURL[len("file:"):], "//"), "?")
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
+		return home + path[1:]
+	}
 	return path
 }
 
