@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/url"
+	"regexp"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/webhook"
@@ -13,6 +14,7 @@ func init() {
 		schemes:   []string{"http", "https"},
 		example:   "https://host/path#secret=whsec_...",
 		identity:  []string{"*"},
+		tuning:    regexp.MustCompile(`^(secret|header\..*|body|format|max_(events|bytes)|request_timeout|tls_(ca|cert|key|password))$`),
 		addParams: addFragment,
 		open:      openWebhook,
 	})

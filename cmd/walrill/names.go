@@ -55,7 +55,8 @@ func defaultConsumerName(rawURL string, kind destinationKind) string {
 		}
 		query := u.Query()
 		maps.DeleteFunc(query, func(name string, _ []string) bool {
-			return !slices.Contains(kind.identity, name) && !slices.Contains(kind.identity, "*")
+			return kind.tuning != nil && kind.tuning.MatchString(name) ||
+				!slices.Contains(kind.identity, name) && !slices.Contains(kind.identity, "*")
 		})
 		identity = strings.ToLower(u.Host) + strings.TrimSuffix(u.Path, "/") + "?" + query.Encode()
 		// Aliases of a scheme reach the same place.

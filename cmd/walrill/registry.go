@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"log/slog"
+	"regexp"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -39,6 +40,8 @@ type destinationKind struct {
 	// server apart, such as a topic prefix; "*" means all of them. They go into
 	// the default consumer name, so that the two never share a cursor.
 	identity []string
+	// tuning matches the parameters that "*" leaves out. It may be nil.
+	tuning *regexp.Regexp
 	// addParams adds encoded parameters to a URL. Nil means [addQuery].
 	addParams func(url, encoded string) string
 	// open does no I/O and returns any mistake in the URL. The consumer is

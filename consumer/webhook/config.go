@@ -16,6 +16,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/suggest"
 	"github.com/walrill/walrill/internal/tlsconfig"
 )
 
@@ -135,6 +136,8 @@ func (s *settings) readURL(raw string, c *Config, hasFormat bool) (err error) {
 		name, _, _ := strings.Cut(pair, "=")
 		if _, err := url.ParseQuery(name); err == nil && name != "" && len(read(name).Rest()) == 0 {
 			ours = append(ours, pair)
+		} else if err := refuseStray(pair); err != nil {
+			return err
 		} else if pair != "" {
 			kept = append(kept, strings.ReplaceAll(pair, " ", "%20"))
 		}
@@ -147,6 +150,29 @@ func (s *settings) readURL(raw string, c *Config, hasFormat bool) (err error) {
 	}
 	u.RawQuery, u.Fragment, u.RawFragment = strings.Join(kept, "&"), "", ""
 	return nil
+}
+
+// refuseStray refuses a parameter of the query that looks like a mistyped
+// option. It would be ignored, and sent to the endpoint with any secret in it.
+func refuseStray(pair string) error {
+	name, value, _ := strings.Cut(pair, "=")
+	meant := ""
+	// Short names such as "body" are too near to what endpoints use.
+	for _, option := range []string{"max_events", "max_bytes", "request_timeout", "tls_ca", "tls_cert", "tls_key", "tls_password"} {
+		if suggest.Slip(name, option) {
+			meant = option
+		}
+	}
+	if prefix, header, ok := strings.Cut(name, "."); ok && suggest.Slip(prefix, "header") {
+		meant = "header." + header
+	}
+	if strings.HasPrefix(value, "whsec_") {
+		meant = "secret"
+	}
+	if meant == "" {
+		return nil
+	}
+	return fmt.Errorf("%w: there is no option %q; did you mean %q? If it is meant for the endpoint, write query.%s", params.ErrInvalid, name, meant, name)
 }
 
 func (s *settings) check() error {

@@ -231,7 +231,9 @@ func TestTLS(t *testing.T) {
 func TestValidate(t *testing.T) {
 	for url, want := range map[string]string{
 		"ftp://h": "must start with", "http:///x": "no host", "http://h?secret=hunter2": "query.secret",
-		"http://h#secert=hunter2": `did you mean "secret"`, "http://h?max_events=x": "whole number",
+		"http://h?key=whsec_hunter2": `did you mean "secret"`, "http://h?max_event=1": `did you mean "max_events"`,
+		"http://h?headers.Authorization=hunter2": `did you mean "header.Authorization"`,
+		"http://h#secert=hunter2":                `did you mean "secret"`, "http://h?max_events=x": "whole number",
 		"http://h?header.A=hunter2%0d%0aB:1": "does not allow", "http://h?format=xml": "query.format",
 	} {
 		if err := (Config{URL: url}).Validate(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

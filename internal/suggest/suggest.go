@@ -1,7 +1,10 @@
 // Package suggest finds the word that a user probably meant.
 package suggest
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Nearest returns the candidate that is the fewest edits from word, ignoring
 // letter case, or "" if there are no candidates.
@@ -20,6 +23,19 @@ func Nearest(word string, candidates []string) string {
 	}
 	return best
 }
+
+// Slip reports whether word looks like meant mistyped: by one edit or a swap of
+// letters, or in a longer word by two edits. Letter case is ignored.
+func Slip(word, meant string) bool {
+	word, meant = strings.ToLower(word), strings.ToLower(meant)
+	if len(word) > len(meant)+2 || len(meant) > len(word)+2 {
+		return false
+	}
+	d := distance(word, meant)
+	return d == 1 || d == 2 && (len(word) >= 8 || sorted(word) == sorted(meant))
+}
+
+func sorted(word string) string { return string(slices.Sorted(slices.Values([]byte(word)))) }
 
 // distance is Levenshtein's, kept in one row.
 func distance(a, b string) int {

@@ -10,3 +10,14 @@ func TestNearest(t *testing.T) {
 		}
 	}
 }
+
+func TestSlip(t *testing.T) {
+	for pair, want := range map[[2]string]bool{
+		{"snn", "ssn"}: true, {"phnoe", "Phone"}: true, {"pasword", "password"}: true, {"creditcardno", "credit_card_no"}: true,
+		{"SSN", "ssn"}: false, {"pin", "id"}: false, {"email", "name"}: false, {"ssn", "ssn_number"}: false,
+	} {
+		if got := Slip(pair[0], pair[1]); got != want {
+			t.Errorf("%q: got %v", pair, got)
+		}
+	}
+}
