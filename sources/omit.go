@@ -46,8 +46,8 @@ func (c Columns) any(table string, try func(pattern string) bool) bool {
 	return false
 }
 
-// unmatched returns the patterns that select no column of tables: likely typos.
-func (c Columns) unmatched(tables ...Table) Columns {
+// Unmatched returns the patterns that select no column of tables: likely typos.
+func (c Columns) Unmatched(tables ...Table) Columns {
 	return slices.DeleteFunc(slices.Clone(c), func(pattern string) bool {
 		one := Columns{pattern}
 		return slices.ContainsFunc(tables, func(t Table) bool {
@@ -63,12 +63,17 @@ func (c Columns) unmatched(tables ...Table) Columns {
 // They are taken out before a change reaches the log or a transaction's spool,
 // from its rows, its schema and its verbatim values alike.
 //
-// Selecting a key's column is a permanent error, and so is a row of a selected
-// table that is no JSON object. The result is a [Snapshotter], a [Checker] and
+// Selecting a key's column is a permanent error. So are a row of a selected
+// table that is no JSON object, and a TABLE.COLUMN that misspells a column of
+// TABLE.
+//
+// The result is a [Snapshotter], a [Checker] and
 // a [Scanner]; where s is not, those methods return errors.ErrUnsupported.
 func Omit(s Source, patterns ...string) Source {
 	o := &omitter{source: s, columns: slices.Clone(patterns)}
-	o.editors.New = func() any { return &editor{Editor: columns.NewEditor(columns.Rule{Selector: o.columns})} }
+	o.editors.New = func() any {
+		return &editor{Editor: columns.NewEditor(columns.Rule{Selector: o.columns, Patterns: o.columns})}
+	}
 	return o
 }
 
@@ -118,10 +123,12 @@ func (o *omitter) Check(ctx context.Context) (Report, error) {
 	if err != nil {
 		return r, err
 	}
-	for _, pattern := range o.columns.unmatched(r.Tables...) {
+	for _, pattern := range o.columns.Unmatched(r.Tables...) {
 		r.Findings = append(r.Findings, Finding{Caution, fmt.Sprintf("no captured column matches %q, so it omits nothing", pattern), "check its spelling"})
 	}
-	if r.Tables, err = o.editTables(r.Tables); err != nil {
+	if r.Tables, err = o.editTables(r.Tables); errors.Is(err, columns.ErrMisspelt) {
+		r.Findings = append(r.Findings, Finding{Severity: Problem, Text: err.Error()})
+	} else if err != nil {
 		r.Findings = append(r.Findings, Finding{Problem, err.Error(), "keep that column, or mask it with a hash at each consumer"})
 	}
 	return r, nil
@@ -191,7 +198,7 @@ func (l *omitLog) warnOfTypos(c *event.Change) {
 		return
 	}
 	l.seen.Store(c.Table, true)
-	for _, p := range l.omitter.columns.unmatched(Table{c.Table, c.Schema}) {
+	for _, p := range l.omitter.columns.Unmatched(Table{c.Table, c.Schema}) {
 		if strings.Contains(p, ".") && !strings.Contains(p, "*") && (Columns{p}).Touches(c.Table) {
 			l.Logger().Warn("the table has no such column to omit; check its spelling", "table", c.Table, "pattern", p)
 		}

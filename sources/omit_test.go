@@ -112,7 +112,7 @@ func TestOmittedColumnsNeverReachTheDisk(t *testing.T) {
 		_, err := tx.Commit(ctx, sources.Batch{Changes: mine})
 		return err
 	}
-	if err := eng.Capture(t.Context(), "db", sources.Omit(p, "people.secret", "people.secert")); err != nil {
+	if err := eng.Capture(t.Context(), "db", sources.Omit(p, "people.secret", "people.dropped")); err != nil {
 		t.Fatal(err)
 	}
 	if err := eng.Sync(t.Context()); err != nil {
@@ -126,8 +126,8 @@ func TestOmittedColumnsNeverReachTheDisk(t *testing.T) {
 	if err := eng.Close(); err != nil || rows != 0 || filesWith(t, dir, "secret") != nil {
 		t.Errorf("%d rows are missing, and the secret is in %q: %v", rows, filesWith(t, dir, "secret"), err)
 	}
-	if strings.Count(logged.String(), "people.secert") != 1 {
-		t.Errorf("the typo was not logged once:\n%s", &logged)
+	if strings.Count(logged.String(), "people.dropped") != 1 {
+		t.Errorf("the idle pattern was not logged once:\n%s", &logged)
 	}
 }
 
@@ -147,5 +147,28 @@ func TestOmitForwards(t *testing.T) {
 	}
 	if report, _ := sources.Omit(newPeople(), "id").(sources.Checker).Check(t.Context()); report.Err() == nil {
 		t.Error("omitting the key passes Check")
+	}
+}
+
+func TestAMisspeltColumnStopsTheSource(t *testing.T) {
+	dir, p := t.TempDir(), newPeople()
+	eng, err := walrill.Open(dir, walrill.Options{SegmentSize: 64 << 10, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer eng.Close()
+	p.Func = func(ctx context.Context, log sources.Log) error {
+		_, err := log.Commit(ctx, sources.Batch{Changes: []event.Change{p.row("")}})
+		return err
+	}
+	s := sources.Omit(p, "people.secert")
+	if err := eng.Capture(t.Context(), "db", s); err == nil || !strings.Contains(err.Error(), `"people.secret"`) {
+		t.Errorf("Capture = %v", err)
+	}
+	if err := eng.Close(); err != nil || filesWith(t, dir, "new secret") != nil {
+		t.Errorf("the secret is in %q: %v", filesWith(t, dir, "new secret"), err)
+	}
+	if report, _ := s.(sources.Checker).Check(t.Context()); report.Err() == nil {
+		t.Error("it passes Check")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
 	"github.com/walrill/walrill"
@@ -47,7 +48,7 @@ capture. It changes nothing, and exits 1 if a run would fail.
 			if p.configPath == "" && cmd.Flags().Changed("from") {
 				p.sources, err = append(p.sources, from), from.expandURL()
 			}
-			if p.configPath == "" && cmd.Flags().Changed("to") {
+			if p.configPath == "" && (cmd.Flags().Changed("to") || firstChanged(to.options) != "") {
 				p.consumers, err = append(p.consumers, to), errors.Join(err, to.expandURL())
 			}
 			if err != nil {
@@ -64,6 +65,8 @@ capture. It changes nothing, and exits 1 if a run would fail.
 	p.offer(cmd, "dir")
 	cmd.Flags().AddFlagSet(from.naming)
 	cmd.Flags().AddFlagSet(to.naming)
+	cmd.Flags().AddFlagSet(from.options)
+	cmd.Flags().AddFlagSet(to.options)
 	cmd.Flags().Var(duration(&timeout), "timeout", "how long to wait for each server (default 1m)")
 	return cmd
 }
@@ -72,12 +75,14 @@ capture. It changes nothing, and exits 1 if a run would fail.
 type check struct {
 	heading string
 	run     func(context.Context) (sources.Report, error)
+	// options, a consumer's, are held against the tables of the checks before.
+	options *pflag.FlagSet
 }
 
 func (p *pipeline) checks() []check {
 	var all []check
 	if p.dir != "" {
-		all = append(all, check{"directory " + p.dir, func(context.Context) (sources.Report, error) { return checkDir(p.dir) }})
+		all = append(all, check{heading: "directory " + p.dir, run: func(context.Context) (sources.Report, error) { return checkDir(p.dir) }})
 	}
 	add := func(s spec, subject any) {
 		c := check{heading: s.role + " " + shownURL(s.url)}
@@ -99,6 +104,7 @@ func (p *pipeline) checks() []check {
 	}
 	for _, c := range p.consumers {
 		add(c.spec, c.layers[0])
+		all[len(all)-1].options = c.options
 	}
 	return all
 }
@@ -130,8 +136,14 @@ func runChecks(ctx context.Context, w io.Writer, checks []check, timeout time.Du
 		}()
 	}
 	var problems []error
+	var captured []sources.Table
 	for i, c := range checks {
 		report := <-reports[i]
+		if c.options == nil {
+			captured = append(captured, report.Tables...)
+		} else if len(captured) > 0 {
+			report.Findings = append(report.Findings, idlePatterns(c.options, captured)...)
+		}
 		printReport(w, c.heading, report)
 		if err := report.Err(); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", c.heading, err))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -136,4 +137,31 @@ func TestDeadLetterCommands(t *testing.T) {
 	bodies, _ = r.take()
 	s.holdsRows(bodies, 10, 11)
 	s.fails(0, "dead-letters list --dir ~/d", "no dead letters")
+}
+
+func TestCheckNamesPatternsThatMatchNothing(t *testing.T) {
+	s := newSandbox(t)
+	stdout, _ := s.run(0, "check --from counter://h/db --only-tables numbers,number --mask-columns numbers.pad,nubmers.pad --rename-tables n=m")
+	s.contains(stdout, `matches "number"`, `matches "nubmers.pad"`, `matches "n"`)
+	if strings.Count(stdout, "caution") != 3 {
+		t.Errorf("got %s", stdout)
+	}
+}
+
+func TestAWebhooksOptionsDoNotNameItsConsumer(t *testing.T) {
+	kind, err := findDestination("https://h")
+	name := func(query string) string { return defaultConsumerName("https://h/in?"+query, kind) }
+	if err != nil || name("team=a") != name("team=a&secret=x&header.Authorization=y&max_events=1") || name("team=a") == name("team=b") {
+		t.Errorf("the name must follow the endpoint's own parameters, and no others: %v", err)
+	}
+}
+
+func TestFilePathInTheHomeDirectory(t *testing.T) {
+	home, err := os.UserHomeDir()
+	if err != nil {
+		t.Skip(err)
+	}
+	if got := filePath("file:~/out.jsonl?format=json"); got != home+"/out.jsonl" {
+		t.Errorf("got %q", got)
+	}
 }

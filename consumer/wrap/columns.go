@@ -16,8 +16,8 @@ import (
 // Drop takes out the columns that the patterns select; see [sources.Columns].
 // They stay in the log: [sources.Omit] keeps them off the disk.
 //
-// Selecting a key's column is a permanent error, and so is a row of a selected
-// table that is no JSON object.
+// Selecting a key's column is a fatal error. So are a row of a selected table
+// that is no JSON object, and a TABLE.COLUMN that misspells a column of TABLE.
 func Drop(c consumer.Consumer, patterns ...string) consumer.Consumer {
 	return editColumns(c, "drop columns", patterns, columns.Rule{})
 }
@@ -51,7 +51,8 @@ func Hash(c consumer.Consumer, key []byte, patterns ...string) consumer.Consumer
 }
 
 func editColumns(c consumer.Consumer, name string, patterns []string, rule columns.Rule) consumer.Consumer {
-	rule.Selector = sources.Columns(slices.Clone(patterns))
+	rule.Patterns = slices.Clone(patterns)
+	rule.Selector = sources.Columns(rule.Patterns)
 	e := columns.NewEditor(rule)
 	return &editor{next: c, name: name, reset: e.Reset, edit: func(ev *event.Event) error { return e.Edit(&ev.Change) }}
 }

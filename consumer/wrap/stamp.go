@@ -23,7 +23,7 @@ type Fields struct {
 // Stamp adds technical columns to After and to the schema. A Delete has them
 // in Before, unless its table has no key and Before is all that finds the row.
 //
-// A row that has such a column already, or is no JSON object, is a permanent error.
+// A row that has such a column already, or is no JSON object, is a fatal error.
 func Stamp(c consumer.Consumer, f Fields) consumer.Consumer {
 	s := &stamper{}
 	for _, field := range []stamp{

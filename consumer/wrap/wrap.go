@@ -22,7 +22,8 @@ func (w *editor) OnEvents(ctx context.Context, events []event.Event) error {
 	}
 	for i := range events {
 		if err := w.edit(&events[i]); err != nil {
-			return consumer.Permanent(fmt.Errorf("%s: the event at %d: %w", w.name, events[i].Position, err))
+			// As a dead letter, the event would reach the disk with what was to be hidden.
+			return consumer.Fatal(fmt.Errorf("%s: the event at %d: %w", w.name, events[i].Position, err))
 		}
 	}
 	return w.next.OnEvents(ctx, events)

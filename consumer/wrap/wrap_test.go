@@ -57,7 +57,7 @@ func TestEdits(t *testing.T) {
 		want    string
 	}{
 		{Drop(r, "orders.pin"), show(user())},
-		{Drop(r, "Users.PIN", "b*"), `public.users {"id":1} {"id":1} {"id":1} [] 0 public.users id:int`},
+		{Drop(r, "Users.PIN", "b*", "users.dropped", "users.pins", "users.ids*"), `public.users {"id":1} {"id":1} {"id":1} [] 0 public.users id:int`},
 		{
 			Mask(r, "public.users.pin", "*.bio"),
 			`public.users {"id":1} {"id":1,"pin":null} {"id":1,"pin":"***"} [bio] 0 public.users id:int pin:text bio:text`,
@@ -115,6 +115,8 @@ func TestRefusals(t *testing.T) {
 		want    string
 	}{
 		{Drop(r, "id"), user(), "part of the key"},
+		{Mask(r, "users.pni"), user(), `did you mean "users.pin"`},
+		{Drop(r, "Public.Users.bios"), user(), `did you mean "Public.Users.bio"`},
 		{Mask(r, "id"), bare, "part of the key"},
 		{Mask(r, "pin"), opaque, "not a JSON object"},
 		{Hash(r, []byte("short"), "pin"), user(), "16 bytes"},
@@ -124,7 +126,7 @@ func TestRefusals(t *testing.T) {
 		{Parallel(), user(), "at least one"},
 	} {
 		err := c.wrapper.OnEvents(t.Context(), []event.Event{c.event})
-		if !consumer.IsPermanent(err) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "1234") || r.events != nil {
+		if !consumer.IsFatal(err) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "1234") || r.events != nil {
 			t.Errorf("case %d: %v, want %q", i, err, c.want)
 		}
 	}

@@ -22,6 +22,8 @@ type Selector interface {
 // A Rule says what becomes of the columns that it selects.
 type Rule struct {
 	Selector
+	// Patterns are the Selector's, as the user typed them.
+	Patterns []string
 	// Replace appends the JSON string that stands in for a value, which is not
 	// null. Without it the column is removed.
 	Replace func(dst, value []byte) []byte
@@ -92,6 +94,9 @@ func (e *Editor) plan(table string, s *event.Schema) (plan, error) {
 	p := plan{touched: e.rule.Touches(table), schema: s}
 	if !p.touched || s == nil {
 		return p, nil
+	}
+	if err := e.rule.vet(table, s); err != nil {
+		return p, err
 	}
 	for _, name := range s.Key {
 		if e.rule.Match(table, name) && !e.rule.Distinct {
