@@ -118,7 +118,7 @@ type consumerSpec struct {
 func newConsumerSpec() *consumerSpec {
 	c := &consumerSpec{spec: newSpec("consumer"), onOverflow: "files"}
 	c.naming.StringVar(&c.url, "to", "-", "the destination's `URL`")
-	c.naming.Var(c.param("name", "format"), "format", "the events' format: "+strings.Join(formatNames(), " or ")+" (default json)")
+	c.naming.Var(c.param("name", "format"), "format", "the events' format: "+strings.Join(formatNames(), " or ")+"; for a broker also walrill (default json; debezium in Kafka, walrill in NATS)")
 
 	f := c.options
 	tune := func(o walrill.ConsumeOption) { c.tuning = append(c.tuning, o) }
