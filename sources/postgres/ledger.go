@@ -78,6 +78,10 @@ type tracked struct {
 	Copied bool      `json:"copied,omitempty"`
 	Copy   *copyPlan `json:"copy,omitempty"` // a blocking snapshot, pending or under way
 	Jobs   []*job    `json:"jobs,omitempty"` // incremental snapshots, oldest first
+	// Dropped names the columns that are gone, whose values a target may still hold.
+	Dropped []string `json:"dropped,omitempty"`
+	// Emptied says that a streamed TRUNCATE accounts for the table's next new file.
+	Emptied bool `json:"emptied,omitempty"`
 
 	// spans are the parts of Copy that are left.
 	spans map[int]span
@@ -217,7 +221,7 @@ func (l *ledger) forget(t *tracked) {
 func (l *ledger) reload(t *tracked, where ...string) {
 	l.dropSpans(t)
 	l.dropStrays(t)
-	t.Copy, t.Copied = &copyPlan{Where: where, Truncate: true}, true
+	t.Copy, t.Copied, t.Dropped = &copyPlan{Where: where, Truncate: true}, true, nil
 	l.save(t)
 }
 

@@ -40,6 +40,18 @@ func (sv *survey) shape(t *table) shape {
 	return sh
 }
 
+func (sh shape) has(column string) bool {
+	return slices.ContainsFunc(sh.Columns, func(c shapeColumn) bool { return c.Name == column })
+}
+
+// rewritten reports whether any part of t has another file than it had in sh.
+func (sh shape) rewritten(t *table) bool {
+	return slices.ContainsFunc(t.storage(), func(part *table) bool {
+		file := sh.Files[part.OID]
+		return file != unsurveyed && file != part.File
+	})
+}
+
 // reconcile brings the tracked tables in line with a survey that the stream has passed.
 func (s *session) reconcile(ctx context.Context, sv *survey) error {
 	if sv.publication.OID != s.state.origin.Publication {
@@ -144,11 +156,18 @@ func (s *session) compare(ctx context.Context, sv *survey, t *table, entry *trac
 	if sameKey && reflect.DeepEqual(entry.Shape, now) {
 		return nil
 	}
-	was, hadKey := entry.Shape, entry.Key != nil
+	before := *entry
+	was, hadKey := before.Shape, before.Key != nil
 	if entry.Copy != nil && !sameKey {
 		s.state.restart(entry)
 	}
 	entry.Key, entry.Shape, entry.adopted = t.Key, now, false
+	entry.Emptied = entry.Emptied && !was.rewritten(t)
+	for _, c := range was.Columns {
+		if !now.has(c.Name) && !slices.Contains(entry.Dropped, c.Name) {
+			entry.Dropped = append(entry.Dropped, c.Name)
+		}
+	}
 	s.state.save(entry)
 	if was.Stamp == "" || !s.selects(t.name) || entry.awaitsCopy() {
 		return nil // there is nothing in the log to be out of date
@@ -162,7 +181,7 @@ func (s *session) compare(ctx context.Context, sv *survey, t *table, entry *trac
 		cause = "has lost or changed its key"
 	}
 	if cause == "" && entry.Copied {
-		cause = missedValues(sv, t, was)
+		cause = missedValues(sv, t, &before)
 	}
 	if cause == "" {
 		return nil
@@ -240,18 +259,17 @@ func (s *session) broughtRows(ctx context.Context, leaf *table) (bool, error) {
 }
 
 // missedValues says how an ALTER TABLE changed the values of existing rows.
-func missedValues(sv *survey, t *table, was shape) (cause string) {
-	rewritten := slices.ContainsFunc(t.storage(), func(part *table) bool {
-		file := was.Files[part.OID]
-		return file != unsurveyed && file != part.File
-	})
+func missedValues(sv *survey, t *table, before *tracked) (cause string) {
+	was := before.Shape
+	rewritten := was.rewritten(t)
 	for _, a := range sv.sent(t) {
 		i := slices.IndexFunc(was.Columns, func(c shapeColumn) bool { return c.Num == a.Num })
-		reused := slices.ContainsFunc(was.Columns, func(c shapeColumn) bool { return c.Name == a.Name })
+		backfilled := slices.ContainsFunc(t.storage(), func(part *table) bool { return slices.Contains(part.Backfilled, a.Name) })
 		switch {
-		case i < 0 && (a.Backfill || a.Default && (rewritten || t.Partitioned)):
+		// The default that filled a rewritten table may since have been dropped.
+		case i < 0 && (backfilled || rewritten && (a.Default || !before.Emptied) || a.Default && t.Partitioned):
 			return "has a new column, " + a.Name + ", with a value in existing rows"
-		case i < 0 && reused:
+		case i < 0 && (was.has(a.Name) || slices.Contains(before.Dropped, a.Name)):
 			return "had column " + a.Name + " dropped and added again"
 		case i >= 0 && was.Columns[i].Name != a.Name:
 			return "had column " + was.Columns[i].Name + " renamed to " + a.Name

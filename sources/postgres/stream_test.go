@@ -68,11 +68,15 @@ func TestChangedColumns(t *testing.T) {
 	c.start().expect(`insert t {"id":1,"a":"a"}`, `insert t {"id":2,"a":"a","b":2}`, `insert t {"id":3,"b":3}`)
 	db.exec("VACUUM FULL t")
 	c.expect()
+	db.exec("TRUNCATE t; ALTER TABLE t ADD z int; INSERT INTO t VALUES (1, 1)")
+	c.expect("truncate t", `insert t {"id":1,"b":1,"z":null}`)
 
 	// These change rows without a word in the stream.
 	for _, alter := range []string{
+		"ALTER TABLE t ADD a text", // a target still has the values of the one that was dropped
 		"ALTER TABLE t ADD c int DEFAULT 5",
 		"ALTER TABLE t ADD d serial",
+		"ALTER TABLE t ADD u uuid DEFAULT gen_random_uuid(); ALTER TABLE t ALTER u DROP DEFAULT",
 		"ALTER TABLE t ALTER b TYPE int USING b * 2",
 		"ALTER TABLE t RENAME b TO e",
 		"ALTER TABLE t DROP e, ADD e int",
@@ -86,6 +90,16 @@ func TestChangedColumns(t *testing.T) {
 			t.Errorf("%s was followed by no reload", alter)
 		}
 	}
+}
+
+// Only the partitions remember a default that has been dropped.
+func TestColumnFilledInPartitions(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, `CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id);
+		CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1)`)
+	c := db.follow(Config{})
+	db.exec("ALTER TABLE p ADD n int NOT NULL DEFAULT 7; ALTER TABLE p ALTER n DROP DEFAULT")
+	c.expect("truncate p", `read p {"id":1,"n":7}`)
 }
 
 // A new table's snapshot waits for every open write transaction of the server.

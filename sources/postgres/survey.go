@@ -30,6 +30,7 @@ type table struct {
 	Key          []string // the replica identity's index, or else the primary key
 	Indexed      bool     // Key is the replica identity
 	Columns      []attribute
+	Backfilled   []string // the columns whose default stands in for the value of older rows
 	Owned        bool
 	Readable     bool
 	RowSecurity  bool
@@ -56,7 +57,6 @@ type attribute struct {
 	Version   string   // changes whenever the column is altered
 	Default   bool     // it has a default or is an identity
 	Labels    []string // of an enum
-	Backfill  bool     // rows older than the column have its default
 }
 
 // A deferrable key is no replica identity, and may be doubled within a transaction.
@@ -69,9 +69,10 @@ const tablesQuery = `SELECT c.oid::int8, n.nspname AS schema, c.relname AS bare,
 	has_schema_privilege(n.oid, 'USAGE') AND (has_table_privilege(c.oid, 'SELECT')
 		OR to_jsonb(p) ->> 'prattrs' IS NOT NULL AND has_any_column_privilege(c.oid, 'SELECT')) AS readable,
 	p.oid::int8 AS listed, to_jsonb(p) -> 'prattrs' AS only, FILTER AS filter,
+	(SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND atthasmissing) AS backfilled,
 	(SELECT json_agg(a ORDER BY num) FROM (SELECT attnum AS num, attname AS name, atttypid::int8 AS type,
 		atttypmod AS mod, attnotnull AS notnull, nullif(attcollation, 0)::regcollation::text AS collation,
-		attgenerated AS generated, xmin::text AS version, atthasdef OR attidentity <> '' AS default, atthasmissing AS backfill,
+		attgenerated AS generated, xmin::text AS version, atthasdef OR attidentity <> '' AS default,
 		(SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_type y JOIN pg_enum ON enumtypid IN (y.oid, y.typelem, y.typbasetype)
 			WHERE y.oid = atttypid AND atttypid >= 16384) AS labels
 		FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND NOT c.relispartition) a) AS columns

@@ -225,6 +225,10 @@ func (st *stream) truncated(ctx context.Context, at lsn, b []byte) error {
 		handled[r.entry], st.jobsChanged = true, true
 		if st.Temporary || emptiesWhole(r.entry, m.RelationIDs) {
 			st.emptyChunk(r.entry)
+			if !r.entry.Emptied {
+				r.entry.Emptied = true
+				st.state.save(r.entry)
+			}
 			err = st.emit(ctx, at, event.Change{Op: event.Truncate, Table: r.layout.table, Schema: r.layout.schema})
 		} else {
 			err = st.reloadLost(ctx, r.entry, "had partition "+r.message.RelationName+" truncated")
