@@ -46,7 +46,9 @@ func planEvolution(d *description, sh *shape) (*evolution, error) {
 			return nil, halt("column %q is gone and %q is new, which may or may not be a rename. If it is, run ALTER TABLE %s RENAME %s TO %s on the target; if not, run ALTER TABLE %[3]s %[6]s",
 				name, ev.added[0], d.sql(), quote(columnName(name)), quote(columnName(ev.added[0])), strings.Join(ev.alter, ", "))
 		}
-		ev.fed[name] = ""
+		if ev.fed[name] = ""; d.column(name) == nil {
+			delete(ev.fed, name)
+		}
 	}
 	return ev, nil
 }
@@ -68,7 +70,10 @@ func (ev *evolution) widenInferred(a *attribute, f field) {
 
 // followType takes a column that it meets for the first time as it is.
 func (ev *evolution) followType(d *description, a *attribute, f field) error {
-	was := ev.fed[f.name]
+	was, met := ev.fed[f.name]
+	if met && was == "" {
+		was = a.sql // a new column under the name of a dropped one
+	}
 	ev.fed[f.name] = f.sql
 	clause := "ALTER COLUMN " + quote(a.name) + " TYPE " + f.sql
 	switch {

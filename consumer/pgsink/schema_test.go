@@ -23,6 +23,14 @@ func TestFollowsSchemaChanges(t *testing.T) {
 	r.apply(pgTable("t", "*id integer", "n numeric(8,2)", "new date", "later text").insert(`{"id":3}`))
 }
 
+func TestDroppedColumnComesBack(t *testing.T) {
+	r, without := newRig(t, ""), pgTable("t", "*id integer")
+	r.apply(pgTable("t", "*id integer", "v numeric(4,1)").insert(`{"id":1}`), without.insert(`{"id":2}`),
+		pgTable("t", "*id integer", "v numeric").insert(`{"id":3,"v":1.25}`), without.insert(`{"id":4}`))
+	r.Expect("SELECT v FROM t WHERE id = 3", "1.25")
+	r.refuses("changed from numeric to date", pgTable("t", "*id integer", "v date").insert(`{"id":5}`))
+}
+
 func TestStopsAtWhatItCannotFollow(t *testing.T) {
 	db := pgtest.New(t)
 	for name, c := range map[string]struct {
