@@ -117,6 +117,30 @@ func TestReplicaSurvivesKillsAndRestarts(t *testing.T) {
 	t.Logf("%d kills, %d restarts of a server, %s transactions", kills, restarts, to.Exec("SELECT count(*) FROM pgbench_history"))
 }
 
+func TestReplicaOfAReplica(t *testing.T) {
+	s := newSandbox(t)
+	c, b, a := pgtest.New(t), pgtest.New(t), pgtest.New(t)
+	a.Exec("CREATE TABLE h AS SELECT generate_series(1, 3) AS n; ALTER TABLE h REPLICA IDENTITY FULL")
+	for range 2 {
+		s.run(0, "run --once --dir ~/ab --from "+a.URL+" --to "+b.URL)
+		s.run(0, "run --once --dir ~/bc --from "+b.URL+" --to "+c.URL)
+		sameText(a, c, "h")
+		a.Exec("UPDATE h SET n = n + 1")
+	}
+	s.run(0, "verify --from "+b.URL+" --to "+c.URL)
+}
+
+func TestTableIsNotCopiedOntoItself(t *testing.T) {
+	s, db := newSandbox(t), pgtest.New(t)
+	db.Exec("CREATE TABLE h AS SELECT 1 AS n; ALTER TABLE h REPLICA IDENTITY FULL")
+	for i, option := range []string{"", "&temporary=true"} {
+		s.fails(1, fmt.Sprintf("run --once --dir ~/d%d --name n%[1]d --from %s%s --to %[2]s", i, db.URL, option), "copied onto itself")
+		db.Expect("TABLE h", "1")
+	}
+	s.run(0, "run --once --dir ~/copy --tables public.* --from "+db.URL+" --to "+db.URL+"&schema=copy")
+	db.Expect("TABLE copy.h", "1")
+}
+
 // Each value goes through the snapshot, a streamed insert, and the match of a
 // delete with no key.
 func TestReplicaKeepsEveryType(t *testing.T) {

@@ -8,6 +8,10 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/pgloop"
+	"github.com/walrill/walrill/sources/postgres"
 )
 
 // A description is a table as the target's catalog and the state schema have it.
@@ -178,6 +182,20 @@ func (s *session) claim(ctx context.Context, r relation, log string, o origin, s
 	})
 }
 
+// checkLoop stops a table from being copied onto itself.
+func (s *session) checkLoop(ctx context.Context, d *description, log string, o origin, schema *event.Schema) error {
+	if !d.exists || schema == nil || schema.System != "postgres" || d.String() != o.table {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
+	defer cancel()
+	var loop bool
+	if err := s.conn.QueryRow(ctx, pgloop.Detect, postgres.SlotName(log, o.source), d.sql()).Scan(&loop); err != nil || !loop {
+		return err
+	}
+	return halt("the source reads %s of this same database, so it would be copied onto itself; name another database, or set schema and keep that schema out of the source's tables", d.sql())
+}
+
 // checkOwner stops a second source from writing to a table. One of the same
 // name in another log is a second too, as long as that log has a cursor here.
 // Hosts may share a table: each instance of a service has a log of its own.
@@ -194,7 +212,7 @@ func (s *session) checkOwner(ctx context.Context, d *description, log string, o 
 	var rival string
 	err := s.conn.QueryRow(ctx, "SELECT name FROM "+s.cursors()+" WHERE name <> $1 AND starts_with(cursor, $2 || '.') LIMIT 1", s.Name, d.log).Scan(&rival)
 	if err == nil {
-		return halt("%s already holds %s from another data directory; %s, or if that directory is gone delete consumer %q from %s",
+		return halt("%s already holds %s from another data directory; %s, or if that directory is gone, empty its tables and delete consumer %q from %s",
 			d.sql(), d.owner, remedy, rival, s.cursors())
 	}
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -217,7 +235,12 @@ func createTable(ctx context.Context, conn *pgx.Conn, r relation, sh *shape) err
 	if len(sh.key) > 0 {
 		parts = append(parts, "PRIMARY KEY ("+columnList(sh.key)+")")
 	}
-	_, err := conn.Exec(ctx, "CREATE TABLE "+r.sql()+" ("+strings.Join(parts, ", ")+")")
+	ddl := "CREATE TABLE " + r.sql() + " (" + strings.Join(parts, ", ") + ")"
+	if len(sh.key) == 0 {
+		// Or else our deletes would fail once anybody published it.
+		ddl += "; ALTER TABLE " + r.sql() + " REPLICA IDENTITY FULL"
+	}
+	_, err := conn.Exec(ctx, ddl)
 	return err
 }
 

@@ -15,7 +15,8 @@ func (s *Sink) Mirror(source string, tables []sources.Table) (sources.Scanner, e
 	if s.invalid != nil {
 		return nil, s.invalid
 	}
-	m := &mirror.Scanner{Target: postgres.New(postgres.Config{URL: s.settings.server.URL(), ConnectTimeout: s.settings.ConnectTimeout})}
+	config := postgres.Config{URL: s.settings.server.URL(), Tables: sources.Tables{"*"}, ConnectTimeout: s.settings.ConnectTimeout}
+	m := &mirror.Scanner{Target: postgres.New(config)}
 	for _, t := range tables {
 		r, err := s.settings.target(origin{source, t.Name}, t.Schema)
 		if err != nil {

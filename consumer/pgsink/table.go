@@ -149,6 +149,9 @@ func (s *session) bind(ctx context.Context, t *table, log string, c *event.Chang
 	if !d.exists && c.Schema == nil && (c.Op == event.Truncate || c.Op == event.Delete) {
 		return nil, nil // nothing to remove, and too little to make a table of
 	}
+	if err := s.checkLoop(ctx, d, log, t.origin, c.Schema); err != nil {
+		return nil, err
+	}
 	if !d.exists || d.owner == nil {
 		if err := s.claim(ctx, r, log, t.origin, sh); err != nil {
 			return nil, err

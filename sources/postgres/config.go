@@ -189,12 +189,17 @@ func (s *settings) validate() error {
 
 // selects reports whether the user wants the table's rows as events.
 func (s *settings) selects(table string) bool {
+	// A database that is also a target has that one's cursors, which mean
+	// nothing anywhere else.
+	if len(s.Tables) == 0 && (table == "walrill.cursors" || table == "walrill.tables") {
+		return false
+	}
 	return table != s.SignalTable && s.Tables.Match(table)
 }
 
 // wants reports whether the source needs the table in its stream.
 func (s *settings) wants(table string) bool {
-	return table == s.SignalTable || s.Tables.Match(table)
+	return table == s.SignalTable || s.selects(table)
 }
 
 var notInSlotName = regexp.MustCompile(`[^a-z0-9_]`)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/pgloop"
 	"github.com/walrill/walrill/internal/pgtypes"
 	"github.com/walrill/walrill/sources"
 )
@@ -84,6 +85,9 @@ func (src *Source) Run(ctx context.Context, log sources.Log) error {
 		} else {
 			s.slot = cmp.Or(s.Slot, SlotName(log.ID(), log.Name()))
 			s.owner, s.publication = s.slot, cmp.Or(s.Publication, s.slot)
+		}
+		if _, err := c.query(ctx, pgloop.Announce, SlotName(log.ID(), log.Name())); err != nil {
+			return fmt.Errorf("take the source's advisory lock: %w", err)
 		}
 		if s.state, err = loadLedger(log); err != nil {
 			return err

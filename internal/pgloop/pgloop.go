@@ -1,0 +1,17 @@
+package pgloop
+
+// In both statements $1 is the source's default slot name, which is unique to
+// it and its log.
+const (
+	// Announce marks the database as the source's while the session lasts.
+	Announce = `SELECT pg_advisory_lock_shared(hashtext('walrill'), hashtext($1))`
+
+	// Detect reports whether the source reads this database and table $2 is
+	// published. The slot speaks for a source that is not connected.
+	Detect = `SELECT (EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1::text AND database = current_database())
+		OR EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2
+			AND classid = hashtext('walrill')::oid AND objid = hashtext($1)::oid
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())))
+		AND EXISTS (SELECT FROM pg_publication, pg_get_publication_tables(pubname::text) p
+			WHERE $2::text::regclass IN (p.relid, pg_partition_root(p.relid)))`
+)
