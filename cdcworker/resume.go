@@ -68,7 +68,7 @@ func (t *tenure) reconcile(c *metastore.Consumer, stored event.Cursor, layout wa
 
 // vouch returns the position of a cursor that this log handed out.
 func (t *tenure) vouch(stored event.Cursor) (event.Position, error) {
-	const remedy = "empty the target, or say where to go on with walrill consumer reset"
+	const remedy = "empty the target and delete the cursor that it stores, or say where to go on with walrill consumer reset"
 	history, position, err := stored.Split()
 	if err != nil {
 		return 0, err

@@ -73,6 +73,14 @@ func TestOwnerWhoIsNoSuperuser(t *testing.T) {
 	}
 }
 
+func TestOwnIdleSlotGoesWithItsPublication(t *testing.T) {
+	t.Parallel()
+	srv := &server{Database: "db", MaxSlots: 9, slots: []slotInfo{{Name: "walrill_old", Database: "db", Retained: 1}}}
+	if f := new(settings).checkSlots(srv, "new"); len(f) != 1 || !strings.Contains(f[0].Remedy, "walrill slot remove --slot walrill_old") {
+		t.Errorf("got %v", f)
+	}
+}
+
 func TestNewTableWaitsForItsGrant(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, plainTable+"INSERT INTO t SELECT generate_series(1, 500); GRANT SELECT ON t TO PUBLIC; CREATE PUBLICATION pub FOR ALL TABLES")

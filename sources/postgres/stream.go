@@ -66,8 +66,10 @@ func (s *session) stream(ctx context.Context, c *conn, slot string, limit lsn) e
 	// The server skips ahead to the slot without a word, and only now can
 	// nobody else move it.
 	if ahead, err := s.ctl.exists(ctx, "SELECT FROM pg_replication_slots WHERE slot_name = $1 AND confirmed_flush_lsn > $2",
-		slot, s.state.position.String()); err != nil || ahead {
-		return errors.Join(err, fmt.Errorf("slot %s may have been moved by another reader", slot))
+		slot, s.state.position.String()); err != nil {
+		return err
+	} else if ahead {
+		return fmt.Errorf("slot %s was moved by another reader", slot)
 	}
 	st := &stream{
 		session: s, conn: c, limit: limit, feedback: newFeedback(s, c), relations: map[uint32]*relation{},
