@@ -75,7 +75,7 @@ func (t *tenure) attempt(ctx context.Context) (done bool, err error) {
 		case mode == metastore.Stopped && !f.txOpen:
 			return false, t.settle(ctx)
 		}
-		f.reader.FilesOnly = mode != metastore.Online
+		f.reader.Online = mode == metastore.Online
 		b, ok, err := f.next(t.stop())
 		if err != nil {
 			// What came before the damage is good.

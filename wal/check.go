@@ -144,7 +144,7 @@ func (s *segmentFile) holds(window []byte, at uint64, size int, limit uint64) bo
 			return false
 		}
 	}
-	return validFrame(s.Salt, at-s.Base, window) > 0
+	return intact(s.Salt, at-s.Base, window[:size])
 }
 
 // Repair gives up what cannot be read. It copies each damaged file aside and

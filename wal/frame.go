@@ -51,15 +51,9 @@ func claimedSize(b []byte) int {
 	return size
 }
 
-// validFrame returns the size of the frame at the start of b, or 0 if b does
-// not hold a whole and intact one.
-func validFrame(salt uint32, offset uint64, b []byte) int {
-	size := claimedSize(b)
-	if size == 0 || size > len(b) ||
-		binary.LittleEndian.Uint32(b[4:]) != frameChecksum(salt, offset, binary.LittleEndian.Uint32(b), b[:size]) {
-		return 0
-	}
-	return size
+// intact reports whether a frame of the size that it claims has its checksum.
+func intact(salt uint32, offset uint64, frame []byte) bool {
+	return binary.LittleEndian.Uint32(frame[4:]) == frameChecksum(salt, offset, binary.LittleEndian.Uint32(frame), frame)
 }
 
 // A Span is a run of intact frames from one segment, in a Reader's buffer, or

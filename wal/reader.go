@@ -13,12 +13,13 @@ import (
 // minRead is where a reader starts when it cannot know how much there is.
 const minRead = 4 << 10
 
-// A Reader reads frames in order, as copies whose checksums it has verified.
+// A Reader copies frames out in order, and verifies what it reads from a file.
 // It never shows a frame that a power cut could take back, apart from those
 // of Log.Append under LogOnly. It is for one goroutine, except for Interrupt.
 type Reader struct {
-	// FilesOnly keeps the reader away from the writer's memory.
-	FilesOnly bool
+	// Online takes the open segment's frames from the writer's memory, and does
+	// not check them again: they have been nowhere else.
+	Online bool
 
 	log      backend
 	position uint64 // of the next frame to read
@@ -148,17 +149,19 @@ func (r *Reader) frames(size int, limit uint64) (Span, error) {
 	if r.seen.limit == none {
 		want = min(want, r.window) // at the tail, most of a larger read is zeros
 	}
-	buf, err := r.fetch(want, limit)
+	buf, recalled, err := r.fetch(want, limit)
 	if whole := claimedSize(buf); err == nil && whole > len(buf) && len(buf) == want && r.mayHold(whole) {
-		buf, err = r.fetch(whole, limit)
+		buf, recalled, err = r.fetch(whole, limit)
 	}
 	if err != nil {
 		return Span{}, err
 	}
+	// Only a checksum shows that a position is not in the middle of a frame.
+	trusted := recalled && r.aligned
 	n, offset := 0, r.position-r.seg.Base
 	for {
-		frame := validFrame(r.seg.Salt, offset+uint64(n), buf[n:])
-		if frame == 0 {
+		frame := claimedSize(buf[n:])
+		if frame == 0 || frame > len(buf)-n || !trusted && !intact(r.seg.Salt, offset+uint64(n), buf[n:n+frame]) {
 			break
 		}
 		if buf[n]&held != 0 && r.seen.limit != none && r.position+uint64(n+frame) > r.seen.durable {
@@ -189,20 +192,20 @@ func (r *Reader) mayHold(size int) bool {
 }
 
 // fetch copies up to size bytes from the position on, stopping at limit.
-func (r *Reader) fetch(size int, limit uint64) ([]byte, error) {
+func (r *Reader) fetch(size int, limit uint64) (_ []byte, recalled bool, _ error) {
 	size = int(min(uint64(size), limit-r.position))
 	r.buf = slices.Grow(r.buf[:0], size)
 	buf := r.buf[:size]
-	if !r.FilesOnly {
+	if r.Online {
 		if n, ok := r.log.recall(buf, r.seg.Base, r.position); ok {
-			return buf[:n], nil
+			return buf[:n], true, nil
 		}
 	}
 	n, err := r.seg.file.ReadAt(buf, r.seg.offset(r.position))
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return buf[:n], err
+	return buf[:n], false, err
 }
 
 // relocate is called when no frame can be read at the position. That is the
