@@ -131,7 +131,8 @@ func TestCommitWaitsForEarlierFrames(t *testing.T) {
 
 func TestAbortReleasesWaiters(t *testing.T) {
 	s, done := behindAHole(t)
-	if s.Abort(); <-done || <-done {
+	s.Abort()
+	if first, second := <-done, <-done; first || second {
 		t.Fatal("a frame behind an abandoned one was acknowledged")
 	}
 }

@@ -13,10 +13,11 @@ import (
 	"github.com/walrill/walrill/internal/vfs"
 )
 
+const segmentMagic format.Magic = "WALRSEG\n"
+
 const (
-	segmentMagic  format.Magic = "WALRSEG\n"
-	segmentSuffix              = ".seg"
-	headerSize                 = 64
+	segmentSuffix = ".seg"
+	headerSize    = 64
 )
 
 type (

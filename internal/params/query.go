@@ -187,15 +187,15 @@ func ParseSize(s string) (int64, error) {
 
 // ParseDuration reads a length of time such as 500ms, 1h30m or 7d.
 func ParseDuration(s string) (time.Duration, error) {
-	text, unit := strings.ToLower(strings.ReplaceAll(s, " ", "")), time.Duration(1)
+	text, unit := strings.ToLower(strings.ReplaceAll(s, " ", "")), int64(1)
 	if days, ok := strings.CutSuffix(text, "d"); ok && strings.Trim(days, "0123456789.") == "" {
 		text, unit = days+"h", 24
 	}
 	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 || d > math.MaxInt64/unit {
+	if err != nil || d < 0 || int64(d) > math.MaxInt64/unit {
 		return 0, fmt.Errorf("%q is not a length of time; write it like 500ms, 30s, 2h or 7d", s)
 	}
-	return d * unit, nil
+	return time.Duration(int64(d) * unit), nil
 }
 
 // Rest takes out every parameter that nothing has asked for, for a later reader.

@@ -165,7 +165,7 @@ func (d *Disk) cut(n *node, path string, keep float64, seen map[*node]bool) {
 	}
 	seen[n] = true
 	if n.entries == nil {
-		n.file.cut(d.rng, keep)
+		n.cut(d.rng, keep)
 		return
 	}
 	for _, change := range n.pending {
