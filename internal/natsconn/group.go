@@ -48,6 +48,9 @@ type Group struct {
 	inUse   []string  // what Share last returned
 	beaten  time.Time // when that beat began
 	problem error     // of the last beat
+	// link ends when the connection is lost, and is then replaced.
+	link   context.Context
+	unlink context.CancelFunc
 }
 
 // NewGroup returns a member that joins at its first call.
@@ -56,6 +59,7 @@ func NewGroup(rawURL, name string) (*Group, error) {
 		Prefix: message.DefaultPrefix, name: name, id: rand.Text(), sessionTimeout: 10 * time.Second,
 		readers: map[string]*reader{}, inbox: make(chan delivery, 64),
 	}
+	g.link, g.unlink = context.WithCancel(context.Background())
 	q, err := g.server.Read(rawURL)
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
@@ -70,24 +74,46 @@ func (g *Group) Lane(table string) string { return topic.Subject(topic.Kafka(g.P
 func (g *Group) rosterKey() string              { return g.name + ".roster" }
 func (g *Group) progressKey(lane string) string { return g.name + ".progress." + lane }
 
-// call runs f with a connection, and bounds it.
-func (g *Group) call(ctx context.Context, f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, g.server.RequestTimeout)
+// call runs f with a connection.
+func (g *Group) call(ctx context.Context, f func(context.Context) error) error {
+	return g.server.Explain(g.bounded(ctx, g.server.RequestTimeout, func(ctx context.Context) error {
+		if g.js == nil {
+			if err := g.connect(ctx); err != nil {
+				return err
+			}
+		}
+		return f(ctx)
+	}))
+}
+
+// bounded ends f's context at the timeout, or when the connection is lost. The
+// client reconnects, but lets a request that was in flight wait for its answer.
+func (g *Group) bounded(parent context.Context, timeout time.Duration, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(parent, timeout)
 	defer cancel()
-	if g.js == nil {
-		err = g.connect(ctx)
+	g.mu.Lock()
+	defer context.AfterFunc(g.link, cancel)()
+	g.mu.Unlock()
+	err := f(ctx)
+	if errors.Is(err, context.Canceled) && parent.Err() == nil {
+		return nats.ErrDisconnected
 	}
-	if err == nil {
-		err = f(ctx)
-	}
-	return g.server.Explain(err)
+	return err
+}
+
+func (g *Group) disconnected(*nats.Conn, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.unlink()
+	g.link, g.unlink = context.WithCancel(context.Background())
 }
 
 func (g *Group) connect(ctx context.Context) (err error) {
 	life, cut := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, cut)()
 	// Requests fail during an outage, in place of piling up.
-	conn, err := g.server.Connect(life, nats.MaxReconnects(-1), nats.ReconnectWait(g.sessionTimeout/10), nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort())
+	conn, err := g.server.Connect(life, nats.MaxReconnects(-1), nats.ReconnectWait(g.sessionTimeout/10),
+		nats.ReconnectBufSize(-1), nats.IgnoreAuthErrorAbort(), nats.DisconnectErrHandler(g.disconnected))
 	defer func() {
 		if err != nil {
 			conn.Close()
@@ -182,7 +208,11 @@ func (g *Group) keepBeating(ctx context.Context) {
 	seen := map[string]sighting{}
 	for ctx.Err() == nil {
 		began := time.Now()
-		share, err := g.beat(ctx, seen)
+		var share []string
+		err := g.bounded(ctx, g.sessionTimeout, func(ctx context.Context) (err error) {
+			share, err = g.beat(ctx, seen)
+			return err
+		})
 		g.mu.Lock()
 		if g.problem = err; err == nil {
 			g.share, g.beaten = share, began
@@ -195,8 +225,6 @@ func (g *Group) keepBeating(ctx context.Context) {
 }
 
 func (g *Group) beat(ctx context.Context, seen map[string]sighting) (share []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, g.sessionTimeout)
-	defer cancel()
 	err = g.amend(ctx, func(r *roster) error {
 		state, err := g.subjects(ctx)
 		if err != nil {
