@@ -185,6 +185,9 @@ func (r *run) copySplit(ctx context.Context, c *copier) (copied bool, err error)
 	}
 	c.trim()
 	c.After, c.Order, c.copied = s.upTo, c.order.Signature(), nil
+	if len(rows) > 0 {
+		r.noteRows(c.layout)
+	}
 	for i := range rows {
 		r.stamp(c, &rows[i])
 	}

@@ -186,7 +186,7 @@ func (r *run) apply(ctx context.Context, e *binlog.Event) (err error) {
 		})
 	}
 	t := m.layout.Table
-	r.know(t).schema = m.layout.Schema
+	r.noteRows(m.layout)
 	if r.withheld[t] != nil || r.active != nil && r.active.Table == t {
 		err = r.sift(m, e)
 	} else {
@@ -239,6 +239,9 @@ func (r *run) tableMap(body []byte) (*mapped, error) {
 			return nil, err
 		}
 		m.before, m.after = m.layout.NewRow(), m.layout.NewRow()
+		if r.mariadb && r.tables[t] == nil && m.layout.LikeSequence() {
+			m.layout = nil
+		}
 	}
 	if len(r.layouts) == maxLayouts {
 		clear(r.layouts)

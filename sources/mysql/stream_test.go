@@ -96,6 +96,43 @@ func TestPartitionChangesAreLostHistory(t *testing.T) {
 	})
 }
 
+func TestAlteredValuesAreLostHistory(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *database) {
+		db.exec("CREATE TABLE t (id int PRIMARY KEY, d decimal(5,2))", "INSERT INTO t VALUES (1, 1.26)")
+		c, fail := db.capture(""), db.capture("on_lost_history=fail")
+		db.exec("ALTER TABLE t MODIFY id bigint, MODIFY d decimal(9,2), ADD n int, ADD INDEX (d)",
+			"CREATE TABLE empty_one (id int)", "ALTER TABLE empty_one ADD n int NOT NULL")
+		c.expect()
+		fail.expect()
+
+		c.stop() // the old types must outlive a restart
+		db.exec("ALTER TABLE t MODIFY d decimal(10,2)")
+		c.start()
+		c.expect()
+		for _, step := range [][2]string{
+			{"MODIFY d decimal(5,1)", `{"id":1,"d":1.3,"n":null}`},
+			{"DROP n, ADD s char(1) DEFAULT 'x'", `{"id":1,"d":1.3,"s":"x"}`},
+			{"RENAME COLUMN s TO u", `{"id":1,"d":1.3,"u":"x"}`},
+			{"DROP u, ADD u int", `{"id":1,"d":1.3,"u":null}`},
+		} {
+			db.exec("ALTER TABLE t " + step[0])
+			c.expect("truncate t", "read t "+step[1])
+		}
+		mustFail(t, fail.result(), "ALTER TABLE", db.name+".t")
+
+		db.exec("INSERT INTO empty_one VALUES (1, 2)", "ALTER TABLE empty_one ADD m int NOT NULL")
+		c.expect(`insert empty_one {"id":1,"n":2}`, "truncate empty_one", `read empty_one {"id":1,"n":2,"m":0}`)
+	})
+}
+
+func TestSequencesAreNoTables(t *testing.T) {
+	db := newDatabase(t, testenv.MariaDB.URL(t))
+	db.exec("CREATE SEQUENCE s NOCACHE", "CREATE TABLE t (id int PRIMARY KEY DEFAULT NEXTVAL(s))")
+	c := db.capture("")
+	db.exec("INSERT INTO t VALUES ()")
+	c.expect(`insert t {"id":1}`)
+}
+
 // The reported fault "XA rollback is delivered".
 func TestXA(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {

@@ -12,6 +12,7 @@ import (
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+	"github.com/walrill/walrill/sources/mysql/internal/myrow"
 	"github.com/walrill/walrill/sources/mysql/internal/mystmt"
 )
 
@@ -20,8 +21,20 @@ type table struct {
 	myconn.Table
 	// Stale says that changes of it were left out, while it was not selected.
 	Stale bool `json:"stale,omitempty"`
+	// Empty says that consumers have no row of it.
+	Empty bool `json:"empty,omitempty"`
+	// Columns are those that consumers may have values of, by name in lower case.
+	// The server's catalog cannot say what they were, once they are altered.
+	Columns map[string]column `json:"columns,omitempty"`
 
 	schema *event.Schema // the last one seen, if any
+	noted  *event.Schema // the last one added to Columns
+}
+
+// A column is a column's type when a row last showed it.
+type column struct {
+	Type     string `json:"type"`
+	Nullable bool   `json:"nullable,omitempty"`
 }
 
 // know returns t's record, and makes one if need be.
@@ -35,7 +48,48 @@ func (r *run) know(t myconn.Table) *table {
 
 func (r *run) setStale(t myconn.Table, stale bool) {
 	r.tables[t].Stale = stale
-	r.out.put(tablePrefix+t.SQL(), r.tables[t])
+	r.saveTable(r.tables[t])
+}
+
+func (r *run) saveTable(t *table) { r.out.put(tablePrefix+t.SQL(), t) }
+
+// setEmpty notes that consumers have no row of t.
+func (r *run) setEmpty(t myconn.Table) {
+	known := r.know(t)
+	known.Empty, known.Columns, known.noted = true, nil, nil
+	r.saveTable(known)
+}
+
+// noteRows notes that a table has rows of the layout, at the stream's position.
+func (r *run) noteRows(layout *myrow.Layout) {
+	known := r.know(layout.Table)
+	if known.schema = layout.Schema; known.noted == layout.Schema {
+		return
+	}
+	columns := map[string]column{}
+	maps.Copy(columns, known.Columns) // a target keeps the values of a dropped column
+	for _, c := range layout.Schema.Columns {
+		columns[strings.ToLower(c.Name)] = column{c.Native, c.Nullable}
+	}
+	if known.noted = layout.Schema; !maps.Equal(columns, known.Columns) {
+		known.Empty, known.Columns = false, columns
+		r.saveTable(known)
+	}
+}
+
+// outdatedBy reports whether a change of columns may leave consumers with
+// other values than the server's.
+func (t *table) outdatedBy(e mystmt.Effect) bool {
+	old, seen := t.Columns[e.Column.Name]
+	switch {
+	case t.Empty:
+		return false
+	case e.Kind == mystmt.Extended:
+		return seen
+	case e.Kind == mystmt.Redefined:
+		return !seen || !e.Column.Keeps(old.Type, old.Nullable)
+	}
+	return true
 }
 
 func (r *run) knownTables() []myconn.Table {
@@ -117,7 +171,7 @@ func (r *run) forget(t myconn.Table) {
 func (r *run) recopy(jobs ...*job) {
 	for _, j := range jobs {
 		r.forget(j.Table)
-		r.know(j.Table)
+		r.setEmpty(j.Table)
 		j.Withheld = true
 	}
 	r.schedule(jobs)
@@ -132,7 +186,7 @@ func (r *run) statement(ctx context.Context, e *binlog.Event) error {
 	r.place = event.Place{Name: e.End.File, Offset: e.Start}
 	clear(r.layouts)
 	for _, effect := range mystmt.Effects(text, e.Query.Database, e.Query.SQLMode) {
-		if err := r.effect(ctx, effect.Kind, r.fold(effect.Table)); err != nil {
+		if err := r.effect(ctx, effect); err != nil {
 			return err
 		}
 	}
@@ -158,7 +212,8 @@ func (r *run) fold(t myconn.Table) myconn.Table {
 
 var errStatement = errors.New("it is a statement that changed rows, logged without binlog_format=ROW")
 
-func (r *run) effect(ctx context.Context, kind mystmt.Kind, t myconn.Table) error {
+func (r *run) effect(ctx context.Context, e mystmt.Effect) error {
+	kind, t := e.Kind, r.fold(e.Table)
 	switch {
 	case kind == mystmt.WrittenAnywhere:
 		return r.unreadable(myconn.Table{}, errStatement)
@@ -178,9 +233,11 @@ func (r *run) effect(ctx context.Context, kind mystmt.Kind, t myconn.Table) erro
 	switch kind {
 	case mystmt.Created: // the stream has all its rows, so it needs no copy
 		r.forget(t)
-		r.know(t)
+		r.setEmpty(t)
 	case mystmt.Ensured:
-		r.know(t)
+		if r.tables[t] == nil {
+			r.setEmpty(t)
+		}
 	case mystmt.Altered:
 		if known := r.tables[t]; known != nil {
 			known.schema = nil
@@ -188,12 +245,17 @@ func (r *run) effect(ctx context.Context, kind mystmt.Kind, t myconn.Table) erro
 	case mystmt.Emptied:
 		r.know(t)
 		r.truncate(t)
+		r.setEmpty(t)
 	case mystmt.Dropped:
 		r.forget(t)
 	case mystmt.Arrived:
 		return r.arrived(ctx, t)
 	case mystmt.Rewritten:
 		return r.rewritten(ctx, t)
+	case mystmt.Converted, mystmt.Extended, mystmt.Redefined:
+		if known := r.tables[t]; known != nil && known.outdatedBy(e) {
+			return r.rewritten(ctx, t)
+		}
 	case mystmt.Written, mystmt.MaybeWritten:
 		return r.unreadable(t, errStatement)
 	}
@@ -219,7 +281,7 @@ func (r *run) rewritten(ctx context.Context, t myconn.Table) error {
 	if j := r.withheld[t]; j != nil && j.After == nil {
 		return nil // none of its rows has been delivered
 	}
-	cause := fmt.Sprintf("the ALTER TABLE at %s:%d changed rows of %s that the binlog does not show", r.place.Name, r.place.Offset, t)
+	cause := fmt.Sprintf("the ALTER TABLE at %s:%d changed rows or values of %s, which the binlog does not show", r.place.Name, r.place.Offset, t)
 	if err := r.OnLostHistory.Lost(ctx, r.log, cause); err != nil {
 		return err
 	}

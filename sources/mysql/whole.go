@@ -81,6 +81,9 @@ func (r *run) copyWhole(ctx context.Context, c *copier) (more bool, err error) {
 		c.First, c.Rows = first, 0
 		return true, err
 	}
+	if c.Rows > 0 {
+		r.noteRows(c.layout)
+	}
 	r.pool.put(c.conn, true)
 	c.conn = nil
 	return true, r.complete(c)

@@ -142,6 +142,13 @@ func (c *column) native() string {
 	return name
 }
 
+// LikeSequence reports whether the columns are those of a MariaDB sequence,
+// whose steps are logged as inserts into a table of its name.
+func (l *Layout) LikeSequence() bool {
+	names := []string{"next_not_cached_value", "minimum_value", "maximum_value", "start_value", "increment", "cache_size", "cycle_option", "cycle_count"}
+	return slices.EqualFunc(l.columns, names, func(c column, name string) bool { return c.name == name })
+}
+
 // index finds a column. The server ignores letter case in their names.
 func (l *Layout) index(name string) int {
 	if i := slices.IndexFunc(l.columns, func(c column) bool { return c.name == name }); i >= 0 {

@@ -1,6 +1,10 @@
 package mystmt
 
-import "github.com/walrill/walrill/sources/mysql/internal/myconn"
+import (
+	"strings"
+
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+)
 
 // Kind is what happened to a table.
 type Kind uint8
@@ -18,12 +22,16 @@ const (
 	Written                         // a statement changed rows, which the binlog does not show
 	MaybeWritten                    // the same, if the name is a table's at all
 	WrittenAnywhere                 // the same, in tables that the statement does not name
+	Converted                       // DDL gave its rows other values, which the binlog does not show
+	Extended                        // it gained Column, which is NULL in every row
+	Redefined                       // Column has a new definition; see [Column.Keeps]
 )
 
 // An Effect is one thing that a statement did.
 type Effect struct {
-	Kind  Kind
-	Table myconn.Table
+	Kind   Kind
+	Table  myconn.Table
+	Column Column
 }
 
 // Effects returns, in order, the effects of a statement in UTF-8 that ran with
@@ -40,7 +48,9 @@ type parser struct {
 	effects []Effect
 }
 
-func (p *parser) add(kind Kind, t myconn.Table) { p.effects = append(p.effects, Effect{kind, t}) }
+func (p *parser) add(kind Kind, t myconn.Table) {
+	p.effects = append(p.effects, Effect{Kind: kind, Table: t})
+}
 
 func (p *parser) statement() {
 	if p.take("SET", "STATEMENT") {
@@ -149,6 +159,9 @@ func (p *parser) alter() {
 func (p *parser) alteration(t myconn.Table) {
 	switch {
 	case p.take("RENAME"):
+		if p.is("COLUMN") {
+			p.add(Converted, t)
+		}
 		if p.is("COLUMN", "INDEX", "KEY") {
 			return
 		}
@@ -157,7 +170,7 @@ func (p *parser) alteration(t myconn.Table) {
 			p.add(Dropped, t)
 			p.add(Arrived, to)
 		}
-	case p.take("DROP", "PARTITION"), p.take("TRUNCATE", "PARTITION"), p.take("IMPORT"):
+	case p.take("DROP", "PARTITION"), p.take("TRUNCATE", "PARTITION"), p.take("IMPORT"), p.take("ADD", "SYSTEM", "VERSIONING"):
 		p.add(Rewritten, t)
 	case p.take("EXCHANGE", "PARTITION") && p.seek("TABLE"):
 		p.add(Rewritten, t)
@@ -168,7 +181,57 @@ func (p *parser) alteration(t myconn.Table) {
 	case p.take("CONVERT", "TABLE"):
 		p.add(Rewritten, t)
 		p.add(Dropped, p.table())
+	case p.take("CONVERT", "TO"):
+		p.skip("CHARACTER", "CHAR", "SET", "CHARSET")
+		if to := strings.ToLower(p.token.text); to == "binary" || to != "utf8mb4" && !p.strict() {
+			p.add(Converted, t)
+		}
+	case p.take("ADD"):
+		p.take("COLUMN")
+		p.take("IF", "NOT", "EXISTS")
+		if !p.take("(") {
+			p.addition(t)
+			return
+		}
+		for more := true; more; more = p.take(",") {
+			p.addition(t)
+		}
+	case p.is("MODIFY", "CHANGE"):
+		p.redefinition(t)
 	}
+}
+
+// addition reads one column, index or constraint that is added.
+func (p *parser) addition(t myconn.Table) {
+	if p.take("CONSTRAINT") && !p.is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK") {
+		p.next()
+	}
+	if p.is("PRIMARY") && !p.strict() { // its columns' NULLs become zeros
+		p.add(Converted, t)
+	}
+	if p.is("PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "INDEX", "KEY", "FULLTEXT", "SPATIAL", "PARTITION") {
+		p.definition()
+	} else if c := p.column(); c.fills() {
+		p.add(Converted, t)
+	} else {
+		p.effects = append(p.effects, Effect{Extended, t, c})
+	}
+}
+
+func (p *parser) redefinition(t myconn.Table) {
+	renames := p.is("CHANGE")
+	p.next()
+	p.take("COLUMN")
+	p.take("IF", "EXISTS")
+	oldName := p.token.text
+	if renames {
+		p.next()
+	}
+	if p.token.text != oldName {
+		p.add(Converted, t)
+		return
+	}
+	p.effects = append(p.effects, Effect{Redefined, t, p.column()})
 }
 
 // modify reads an UPDATE or a DELETE. Either may write to any table that it

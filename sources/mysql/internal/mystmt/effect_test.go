@@ -6,7 +6,7 @@ import (
 )
 
 func describe(effects []Effect) string {
-	names := strings.Fields("none created ensured arrived altered emptied dropped dropped-database rewritten written maybe anywhere")
+	names := strings.Fields("none created ensured arrived altered emptied dropped dropped-database rewritten written maybe anywhere converted extended redefined")
 	var words []string
 	for _, e := range effects {
 		words = append(words, names[e.Kind]+":"+e.Table.String())
@@ -37,9 +37,9 @@ func TestEffects(t *testing.T) {
 		"CREATE PROCEDURE p() TRUNCATE t":                  "",
 		"RENAME TABLE a TO b, c WAIT 1 TO x.a":             "dropped:d.a arrived:d.b dropped:d.c arrived:x.a",
 		"RENAME USER a TO b":                               "",
-		"ALTER TABLE t RENAME COLUMN a TO b":               "altered:d.t",
+		"ALTER TABLE t RENAME COLUMN a TO b":               "altered:d.t converted:d.t",
 		"ALTER TABLE t RENAME TO t":                        "altered:d.t",
-		"ALTER TABLE t ADD c int, RENAME AS u":             "altered:d.t dropped:d.t arrived:d.u",
+		"ALTER TABLE t ADD c int, RENAME AS u":             "altered:d.t extended:d.t dropped:d.t arrived:d.u",
 		`ALTER TABLE t COMMENT '\', RENAME u'`:             "altered:d.t",
 		"ALTER TABLE t ADD INDEX (a, import)":              "altered:d.t",
 		"ALTER TABLE t ALGORITHM = COPY, DROP PARTITION p": "altered:d.t rewritten:d.t",
@@ -56,6 +56,67 @@ func TestEffects(t *testing.T) {
 	} {
 		if got := describe(Effects(text, "d", 0)); got != want {
 			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestColumnEffects(t *testing.T) {
+	for alteration, want := range map[string]string{
+		"ADD c int DEFAULT NULL COMMENT 'not null' AFTER serial":                      "extended",
+		"ADD c int UNIQUE KEY CHECK (c IS NOT NULL)":                                  "extended",
+		"ADD COLUMN (a decimal(5,2), KEY (a), b int DEFAULT 1), ADD c timestamp NULL": "extended converted extended",
+		"ADD c int NOT NULL": "converted",
+		"ADD c serial":       "converted",
+		"ADD c timestamp":    "converted",
+		"ADD COLUMN IF NOT EXISTS `key` int AS (a + 1)":                                                 "converted",
+		"ADD CONSTRAINT k FOREIGN KEY (a) REFERENCES u (a), ADD KEY (b), ALTER a SET DEFAULT 1, DROP b": "",
+		"ADD CONSTRAINT k PRIMARY KEY (a)":                                                              "converted",
+		"ADD SYSTEM VERSIONING":                                                                         "rewritten",
+		"CHANGE a b int":                                                                                "converted",
+		"CHANGE COLUMN a `a` enum('x', ','), MODIFY b int":                                              "redefined redefined",
+		"CONVERT TO CHARSET latin1":                                                                     "converted",
+	} {
+		got := describe(Effects("ALTER TABLE t "+alteration, "d", 0)[1:])
+		if got = strings.ReplaceAll(got, ":d.t", ""); got != want {
+			t.Errorf("%s: got %q, want %q", alteration, got, want)
+		}
+	}
+}
+
+func TestKeeps(t *testing.T) {
+	for _, c := range []struct {
+		from, to    string
+		lax, strict bool
+	}{
+		{"int", "INTEGER(11) DEFAULT 3", true, true},
+		{"int unsigned", "bigint", true, true},
+		{"int", "bigint unsigned", false, true},
+		{"int", "smallint", false, true},
+		{"int", "int NOT NULL", false, true},
+		{"int", "int AUTO_INCREMENT", false, false},
+		{"int", "varchar(20)", false, false},
+		{"decimal(5,2)", "numeric(7, 3)", true, true},
+		{"decimal(5,2)", "decimal", false, false},
+		{"float", "double", false, false},
+		{"double", "double(5,1)", false, false},
+		{"datetime(3)", "datetime(6)", true, true},
+		{"datetime(3)", "datetime", false, false},
+		{"timestamp", "timestamp NOT NULL", false, false},
+		{"varchar(5)", "text", false, true},
+		{"varchar(5)", "varchar(4)", false, false},
+		{"varchar(5)", "char(5)", false, false},
+		{"varchar(5)", "varchar(5) CHARSET 'binary'", false, false},
+		{"blob", "longblob", true, true},
+		{"binary(4)", "binary(5)", false, false},
+		{"enum('a','b')", "enum('c', 'b', 'a')", false, true},
+		{"enum('a','b')", "enum('a', 'B')", false, false},
+		{"set('a','b')", "set('b', 'a')", false, false},
+		{"date", "date FIRST", true, true},
+	} {
+		for mode, want := range map[uint64]bool{0: c.lax, strictTables: c.strict} {
+			if got := Effects("ALTER TABLE t MODIFY c "+c.to, "d", mode)[1].Column.Keeps(c.from, true); got != want {
+				t.Errorf("%s to %s in mode %d: got %t", c.from, c.to, mode, got)
+			}
 		}
 	}
 }

@@ -7,10 +7,11 @@ import (
 	"github.com/walrill/walrill/sources/mysql/internal/myconn"
 )
 
-// The bits of sql_mode that change how a statement is cut into tokens.
+// The bits of sql_mode that change what a statement means.
 const (
 	ansiQuotes         = 1 << 2
 	noBackslashEscapes = 1 << 20
+	strictTables       = 1<<21 | 1<<22
 )
 
 type tokenKind uint8
@@ -37,6 +38,8 @@ type scanner struct {
 	token    token
 	depth    int // of parentheses, before token
 }
+
+func (s *scanner) strict() bool { return s.mode&strictTables != 0 }
 
 // is reports whether the token is one of the keywords or symbols.
 func (s *scanner) is(words ...string) bool {
