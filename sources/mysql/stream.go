@@ -186,6 +186,11 @@ func (r *run) apply(ctx context.Context, e *binlog.Event) (err error) {
 		})
 	}
 	t := m.layout.Table
+	if r.tables[t] == nil {
+		if err := r.unlisted(ctx, t); err != nil {
+			return err
+		}
+	}
 	r.noteRows(m.layout)
 	if r.withheld[t] != nil || r.active != nil && r.active.Table == t {
 		err = r.sift(m, e)

@@ -125,6 +125,37 @@ func TestAlteredValuesAreLostHistory(t *testing.T) {
 	})
 }
 
+func TestTableThatTheUserMayNotRead(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *database) {
+		db.exec(createT, "CREATE TABLE hidden (id int PRIMARY KEY)", "INSERT INTO hidden VALUES (1)", "CREATE USER "+db.name+" IDENTIFIED BY 'p'")
+		t.Cleanup(func() { db.exec("DROP USER " + db.name) })
+		db.exec("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO "+db.name, "GRANT SELECT ON t TO "+db.name)
+		c := db.newCapture("")
+		c.config.URL = fmt.Sprintf("mysql://%s:p@%s/%[1]s", db.name, db.url.Host)
+		c.start()
+		c.expect()
+		db.exec("INSERT INTO hidden VALUES (2)")
+		c.expect(`insert hidden {"id":2}`)
+		if !c.noticed("grant SELECT") {
+			t.Error("the table is incomplete, and there was no warning")
+		}
+		c.stop()
+		db.exec("GRANT SELECT ON hidden TO " + db.name)
+		c.start()
+		c.expect("truncate hidden", `read hidden {"id":1}`, `read hidden {"id":2}`)
+	})
+}
+
+func TestRenamedViewIsNoTable(t *testing.T) {
+	db := newDatabase(t, testenv.MySQL.URL(t))
+	db.exec("CREATE VIEW v AS SELECT 1")
+	c := db.capture("")
+	for _, rename := range []string{"v TO w", "w TO x"} {
+		db.exec("RENAME TABLE " + rename)
+		c.expect()
+	}
+}
+
 func TestSequencesAreNoTables(t *testing.T) {
 	db := newDatabase(t, testenv.MariaDB.URL(t))
 	db.exec("CREATE SEQUENCE s NOCACHE", "CREATE TABLE t (id int PRIMARY KEY DEFAULT NEXTVAL(s))")

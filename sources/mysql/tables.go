@@ -19,7 +19,8 @@ import (
 // A table is one that consumers may have rows of.
 type table struct {
 	myconn.Table
-	// Stale says that changes of it were left out, while it was not selected.
+	// Stale says that rows of it were left out, while it was not selected or
+	// could not be read.
 	Stale bool `json:"stale,omitempty"`
 	// Empty says that consumers have no row of it.
 	Empty bool `json:"empty,omitempty"`
@@ -145,7 +146,7 @@ func (r *run) ask(ctx context.Context, t myconn.Table, isNew bool) (SnapshotAnsw
 // truncate tells consumers that t's rows are gone, if they may have any.
 func (r *run) truncate(t myconn.Table) {
 	known := r.tables[t]
-	if j := r.withheld[t]; known == nil || j != nil && j.After == nil {
+	if j := r.withheld[t]; known == nil || known.Stale && known.Empty || j != nil && j.After == nil {
 		return
 	}
 	if known.schema == nil {
@@ -274,6 +275,17 @@ func (r *run) arrived(ctx context.Context, t myconn.Table) error {
 	}
 	r.recopy(&job{Table: t, Custom: answer.Where})
 	return nil
+}
+
+// unlisted takes on a table that the binlog shows and the catalog did not. As
+// a rule the user may not read it, so it could not be copied.
+func (r *run) unlisted(ctx context.Context, t myconn.Table) error {
+	if r.know(t); r.Snapshot == sources.SnapshotNever {
+		return nil
+	}
+	r.setStale(t, true)
+	return r.warn(ctx, "%s has changes, but its older rows were not copied, since the server did not list it; "+
+		"unless it was dropped, grant SELECT on it and start the source again, or leave it out of tables", t)
 }
 
 // rewritten is a loss of history for one table.
