@@ -103,9 +103,7 @@ func (r *run) activate(j *job) (err error) {
 	if err != nil && (!errors.Is(err, myrow.ErrUnordered) || !j.replaces()) {
 		return err
 	}
-	if known := r.know(j.Table); known.schema == nil {
-		known.schema = c.layout.Schema
-	}
+	r.know(j.Table)
 	if j.replaces() && !j.Withheld || j.After != nil && (c.order == nil || c.order.Signature() != j.Order) {
 		r.rewind(j)
 	}
@@ -122,6 +120,7 @@ func (r *run) filter(j *job) string {
 // meaning because the key was altered.
 func (r *run) rewind(j *job) {
 	if j.replaces() {
+		r.expectCopy(j.Table)
 		r.truncate(j.Table)
 		j.Withheld, r.withheld[j.Table] = true, j
 	}

@@ -54,6 +54,20 @@ func TestRowsKeepTheColumnsOfTheirTime(t *testing.T) {
 	})
 }
 
+func TestTruncateHasNoSchemaOfTheFuture(t *testing.T) {
+	db := newDatabase(t, testenv.MySQL.URL(t))
+	db.exec(createT, "INSERT INTO t VALUES (1, 'a')")
+	c := db.newCapture("")
+	c.start()
+	want := asJSON(c.events()[0].Schema)
+	c.stop()
+	db.exec("TRUNCATE t", "INSERT INTO t VALUES (2, 'b')", "ALTER TABLE t DROP a, ADD n int")
+	c.start()
+	if e := c.events(); len(e) != 2 || asJSON(e[0].Schema) != want {
+		t.Errorf("got %s, want a truncate with the schema %s", asJSON(e), want)
+	}
+}
+
 func TestTablesComeAndGo(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {
 		db.exec("CREATE TABLE x (id int PRIMARY KEY)", "INSERT INTO x VALUES (9)")

@@ -27,9 +27,8 @@ type table struct {
 	// Columns are those that consumers may have values of, by name in lower case.
 	// The server's catalog cannot say what they were, once they are altered.
 	Columns map[string]column `json:"columns,omitempty"`
-
-	schema *event.Schema // the last one seen, if any
-	noted  *event.Schema // the last one added to Columns
+	// Schema is that of its last row, if it has had one.
+	Schema *event.Schema `json:"schema,omitempty"`
 }
 
 // A column is a column's type when a row last showed it.
@@ -57,25 +56,25 @@ func (r *run) saveTable(t *table) { r.out.put(tablePrefix+t.SQL(), t) }
 // setEmpty notes that consumers have no row of t.
 func (r *run) setEmpty(t myconn.Table) {
 	known := r.know(t)
-	known.Empty, known.Columns, known.noted = true, nil, nil
+	known.Empty, known.Columns = true, nil
 	r.saveTable(known)
 }
 
 // noteRows notes that a table has rows of the layout, at the stream's position.
 func (r *run) noteRows(layout *myrow.Layout) {
 	known := r.know(layout.Table)
-	if known.schema = layout.Schema; known.noted == layout.Schema {
+	if known.Schema == layout.Schema && !known.Empty {
 		return
 	}
-	columns := map[string]column{}
-	maps.Copy(columns, known.Columns) // a target keeps the values of a dropped column
+	if known.Columns == nil {
+		known.Columns = map[string]column{}
+	}
+	// A dropped column stays listed, since a target keeps its values.
 	for _, c := range layout.Schema.Columns {
-		columns[strings.ToLower(c.Name)] = column{c.Native, c.Nullable}
+		known.Columns[strings.ToLower(c.Name)] = column{c.Native, c.Nullable}
 	}
-	if known.noted = layout.Schema; !maps.Equal(columns, known.Columns) {
-		known.Empty, known.Columns = false, columns
-		r.saveTable(known)
-	}
+	known.Empty, known.Schema = false, layout.Schema
+	r.saveTable(known)
 }
 
 // outdatedBy reports whether a change of columns may leave consumers with
@@ -108,6 +107,7 @@ func (r *run) reconcile(ctx context.Context, listed []listing, reload, opening b
 				r.setStale(t, true)
 			}
 		case reload:
+			r.expectCopy(t)
 			r.forget(t)
 		}
 	}
@@ -149,13 +149,19 @@ func (r *run) truncate(t myconn.Table) {
 	if j := r.withheld[t]; known == nil || known.Stale && known.Empty || j != nil && j.After == nil {
 		return
 	}
-	if known.schema == nil {
+	r.out.truncate(event.Change{Op: event.Truncate, Table: t.String(), Schema: known.Schema, Tx: r.tx, Place: r.place})
+}
+
+// expectCopy gives t's next truncate the schema of the copy that follows it.
+// Any other truncate has that of the last row: the catalog is ahead of the
+// stream, and would show a target the table's changes out of order.
+func (r *run) expectCopy(t myconn.Table) {
+	if known := r.tables[t]; known != nil {
 		// A target can find its table by the name alone, so this may fail.
 		if layout, err := r.catalog.Describe(t); err == nil {
-			known.schema = layout.Schema
+			known.Schema = layout.Schema
 		}
 	}
-	r.out.truncate(event.Change{Op: event.Truncate, Table: t.String(), Schema: known.schema, Tx: r.tx, Place: r.place})
 }
 
 // forget empties t for consumers, and drops all record of it.
@@ -171,6 +177,7 @@ func (r *run) forget(t myconn.Table) {
 // recopy replaces the jobs' tables by fresh copies, as one snapshot.
 func (r *run) recopy(jobs ...*job) {
 	for _, j := range jobs {
+		r.expectCopy(j.Table)
 		r.forget(j.Table)
 		r.setEmpty(j.Table)
 		j.Withheld = true
@@ -238,10 +245,6 @@ func (r *run) effect(ctx context.Context, e mystmt.Effect) error {
 	case mystmt.Ensured:
 		if r.tables[t] == nil {
 			r.setEmpty(t)
-		}
-	case mystmt.Altered:
-		if known := r.tables[t]; known != nil {
-			known.schema = nil
 		}
 	case mystmt.Emptied:
 		r.know(t)
