@@ -3,6 +3,7 @@ package walrill
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -111,11 +112,25 @@ func TestRecoveryRewritesWhatAFailedSyncDropped(t *testing.T) {
 		mount.Plan(simdisk.IOError, "sync", 1)
 		release()
 		wantErr(t, e.Close(), ErrFailed)
-		mount = disk.Mount()
+		mount, r := disk.Mount(), new(recorder)
+		must(t, deliverBeside(bounded(t), mount, cdcworker.Backup, dir, "c", r, []ConsumeOption{UntilEnd()}))
+		wantRows(t, r.keys(), 0, 0) // its own sync would prove nothing
 		e = open(t, dir, Options{fs: mount})
 		wantRows(t, keysOf(replayAll(t, e, 0)), 0, 20) // from the cache
 		mount.Strike(simdisk.PowerCut)
 		_ = e.Close()
 		wantRows(t, keysOf(replayAll(t, open(t, dir, Options{fs: disk.Mount()}), 0)), 0, 20)
+	})
+}
+
+func TestADirectoryThatSomebodyElseMadeIsSynced(t *testing.T) {
+	onEachSeed(t, func(disk *simdisk.Disk, top string) {
+		mount, dir := disk.Mount(), filepath.Join(top, "a", "b")
+		must(t, errors.Join(mount.Mkdir(filepath.Dir(dir)), mount.Mkdir(dir)))
+		e := open(t, dir, Options{fs: mount})
+		appendRows(t, e, 0, 1)
+		mount.Strike(simdisk.PowerCut)
+		_ = e.Close()
+		wantRows(t, keysOf(replayAll(t, open(t, dir, Options{fs: disk.Mount()}), 0)), 0, 1)
 	})
 }

@@ -97,7 +97,7 @@ func (s *simulation) life() simdisk.Fault {
 		}
 	}()
 
-	// After a failed sync, another process cannot tell which pages were dropped.
+	// If a sync fails under a follower's hands, nobody notes which pages were dropped.
 	followed := fault != simdisk.IOError && s.producers > 0
 	if followed && rng.IntN(3) == 0 {
 		s.expect(s.follow(bounded(s.t), UntilEnd())) // before any recovery

@@ -150,6 +150,7 @@ func (l *Log) Err() error {
 func (l *Log) fail(cause error) error {
 	err := fmt.Errorf("%w: %w; mend the disk and open the log again", ErrFailed, cause)
 	if l.failure.CompareAndSwap(nil, &err) {
+		_ = l.marks.update(func(m *marks) { m.failed = true }) // if the disk still takes it
 		if l.opts.OnFailure != nil {
 			l.opts.OnFailure(err)
 		}

@@ -137,6 +137,16 @@ func Vet(fsys vfs.FS, dir string) error {
 }
 
 func (d directory) create() error {
+	// Whoever made the directory, or those above it, may not have synced.
+	for dir := d.root; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		err := d.fs.SyncDir(filepath.Dir(dir))
+		if errors.Is(err, syscall.EIO) {
+			return err
+		}
+		if err != nil {
+			break // it is not ours to read, so we did not make it
+		}
+	}
 	for _, dir := range []string{openDir, archiveDir} {
 		if err := vfs.MkdirAll(d.fs, d.path(dir)); err != nil {
 			return err

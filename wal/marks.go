@@ -13,7 +13,7 @@ import (
 
 const (
 	marksMagic format.Magic = "WALRMRK\n"
-	marksSize               = format.Size + 33
+	marksSize               = format.Size + 34
 )
 
 // marks are the positions that outlive the process. They fit one sector and
@@ -24,6 +24,7 @@ type marks struct {
 	lease   uint64 // synced before any position below it is handed out
 	run     runID  // the run that took the lease
 	early   bool   // that run shows frames before they are durable
+	failed  bool   // its sync failed, so the cache may show what the disk lacks
 }
 
 // append encodes m into buf, which has room for two files.
@@ -32,11 +33,15 @@ func (m *marks) append(buf []byte) []byte {
 	for _, v := range [...]uint64{m.durable, m.trimmed, m.lease} {
 		body = binary.LittleEndian.AppendUint64(body, v)
 	}
-	body = append(append(body, m.run[:]...), 0)
-	if m.early {
-		body[len(body)-1] = 1
-	}
+	body = append(append(body, m.run[:]...), boolByte(m.early), boolByte(m.failed))
 	return marksMagic.Append(body[len(body):], body)
+}
+
+func boolByte(b bool) byte {
+	if b {
+		return 1
+	}
+	return 0
 }
 
 func readMarks(f vfs.File, path string) (m marks, err error) {
@@ -56,7 +61,7 @@ func readMarks(f vfs.File, path string) (m marks, err error) {
 		return m, err
 	}
 	le := binary.LittleEndian
-	return marks{le.Uint64(body), le.Uint64(body[8:]), le.Uint64(body[16:]), runID(body[24:32]), body[32] != 0}, nil
+	return marks{le.Uint64(body), le.Uint64(body[8:]), le.Uint64(body[16:]), runID(body[24:32]), body[32] != 0, body[33] != 0}, nil
 }
 
 // marksFile is the writer's handle on the marks.

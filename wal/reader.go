@@ -118,6 +118,9 @@ func (r *Reader) step(size int) (span Span, more bool, err error) {
 		// Past the mark, only a scan from it can show that no hole comes first.
 		r.position, r.aligned = r.seen.durable, true
 	}
+	if r.secure != nil && r.seen.tainted {
+		limit = r.seen.durable
+	}
 	if r.position >= limit {
 		return span, false, r.seen.failure
 	}

@@ -38,7 +38,7 @@ func (l *Log) recover() error {
 	if err := l.noteCrash(found, end); err != nil {
 		return err
 	}
-	if err := l.marks.save(func(m *marks) { m.durable, m.early = end, false }); err != nil {
+	if err := l.marks.save(func(m *marks) { m.durable, m.early, m.failed = end, false, false }); err != nil {
 		return err
 	}
 	l.resumed, l.resumeAt = end, max(end, found.lease)
@@ -110,7 +110,7 @@ func (l *Log) salvage(v *View, found marks) (end uint64, err error) {
 	}
 	for _, s := range l.open {
 		if err := s.file.Sync(); err != nil {
-			return 0, err
+			return 0, l.fail(err)
 		}
 	}
 	for _, e := range extents {

@@ -44,6 +44,7 @@ type horizon struct {
 	durable uint64
 	sound   uint64 // a frame that cannot be read before here is damage
 	limit   uint64 // nothing is read past here; none if only the files know
+	tainted bool   // no sync but recovery's can make more than durable so
 	failure error  // the limit will never move again
 }
 

@@ -112,6 +112,9 @@ func (v *View) Layout() (Layout, error) {
 	deadline := time.Now().Add(time.Second)
 	ends := map[uint64]uint64{}
 	err = scan(newReader(v, h.durable), func(span Span) bool {
+		if h.tainted {
+			return false
+		}
 		layout.End, ends[span.Segment] = span.End(), span.End()
 		return time.Now().Before(deadline) || !v.HasWriter()
 	})
@@ -151,7 +154,7 @@ func (v *View) files() (directory, logID) { return v.dir, v.id }
 
 func (v *View) horizon() (horizon, error) {
 	m, err := readMarks(v.marks, v.dir.path(marksName))
-	return horizon{trimmed: m.trimmed, durable: m.durable, sound: m.durable, limit: none}, err
+	return horizon{trimmed: m.trimmed, durable: m.durable, sound: m.durable, limit: none, tainted: m.failed}, err
 }
 
 func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err error) {
