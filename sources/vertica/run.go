@@ -74,6 +74,11 @@ func (r *run) adopt(ctx context.Context, tables []*table) error {
 	r.tables, r.catalogRead = nil, time.Now()
 	for _, t := range tables {
 		known := r.positions[t.id()].Stage != unseen
+		if !known && r.started { // a pattern's filter may not fit it, or a grant be missing
+			if err := r.probe(ctx, t); err != nil {
+				return t.wrap(err)
+			}
+		}
 		if err := t.problem(); err != nil && (t.named || known || !r.started && !t.timeless) {
 			problems = append(problems, err)
 			continue

@@ -257,6 +257,18 @@ func TestTablesComeAndGo(t *testing.T) {
 	f.expect("another table", "truncate")
 }
 
+func TestANewcomerThatCannotBeReadHoldsUpNoOther(t *testing.T) {
+	f := newFixture(t, verticatest.Any(t), "where.$.*=id>0", createT)
+	f.expect("")
+	f.Exec("CREATE TABLE $.scratch (n INT PRIMARY KEY)", fillT)
+	f.expect("scratch cannot be read", `insert {"id":1,"v":"a"}`, `insert {"id":2,"v":"b"}`)
+	f.stop()
+	f.Exec("DELETE FROM $.t WHERE id = 1")
+	f.expect("scratch cannot be read", `delete {"id":1}`)
+	f.Exec("ALTER TABLE $.scratch ADD COLUMN id INT", "INSERT INTO $.scratch VALUES (1, 2)")
+	f.expect("", `read {"n":1,"id":2}`)
+}
+
 // statements records what the simulator is asked.
 type statements struct {
 	mu   sync.Mutex
