@@ -95,7 +95,10 @@ func (s *session) apply(ctx context.Context, st *step) error {
 	if loaded != b.rows {
 		return refuse("COPY took %d of %d rows", loaded, b.rows)
 	}
-	return s.exec(ctx, st.statements(b)...)
+	if err = s.exec(ctx, st.statements(b)...); verticadb.NullRefused(err) {
+		return fmt.Errorf("%w; let the column take NULL, or if the source no longer has it, give the column a default or drop it", err)
+	}
+	return err
 }
 
 // A load is the input of a COPY.

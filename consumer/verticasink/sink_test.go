@@ -180,6 +180,12 @@ func TestATargetThatWouldRound(t *testing.T) {
 	}
 }
 
+func TestARequiredColumnThatTheSourceLacks(t *testing.T) {
+	f := newFixture(t, verticatest.Any(t), "")
+	f.Exec("CREATE TABLE $.t (id INT, former INT NOT NULL)")
+	f.refused("give the column a default", put(schema(event.Column{Name: "v"}), 1, `"v":"a"`))
+}
+
 func TestKeptValuesFollowAChangedKey(t *testing.T) {
 	f := newFixture(t, verticatest.Any(t), "")
 	s := schema(event.Column{Name: "v"}, event.Column{Name: "n", Type: event.Int})

@@ -33,6 +33,9 @@ func CatalogChanged(err error) bool {
 // SessionLimit reports whether a login met MaxClientSessions.
 func SessionLimit(err error) bool { return refusal(err).ErrorCode == "4060" }
 
+// NullRefused reports whether a statement put NULL into a NOT NULL column.
+func NullRefused(err error) bool { return refusal(err).ErrorCode == "2501" }
+
 // Rejected reports whether the server found fault with a statement or its
 // data, and so will do the same next time.
 func Rejected(err error) bool {
