@@ -21,12 +21,12 @@ type load struct {
 
 func (s *session) parseLoad(p *parser) *load {
 	t := s.table(p.path(), "insert")
-	l := &load{table: t, columns: t.columns, hex: map[*column]bool{}, delimiter: "|", terminator: "\n", escape: `\`}
+	l := &load{table: t, columns: t.writableColumns(), hex: map[*column]bool{}, delimiter: "|", terminator: "\n", escape: `\`}
 	if p.peek().kind == parens {
 		l.columns = nil
 		for _, part := range split(p.next().kids, ",") {
 			item := &parser{part}
-			c := t.columns[t.index(item.name())]
+			c := t.writable(item.name())
 			l.columns, l.hex[c] = append(l.columns, c), item.eat("format") && fold(item.take(stringLit).text) == "hex"
 			item.finish()
 		}

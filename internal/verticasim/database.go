@@ -77,6 +77,7 @@ type column struct {
 	name     string
 	typ      *dataType
 	notNull  bool
+	identity bool
 	setUsing string // the expression, translated
 }
 

@@ -2,20 +2,35 @@ package verticasim
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
 func (s *session) insert(p *parser) int64 {
 	tr := s.translator(p.rest)
 	t := s.table(p.path(), "insert")
-	columns := t.columns
+	columns := t.writableColumns()
 	if next := p.peek(); next.kind == parens && !mentions(next.kids, "select") {
 		columns = nil
 		for _, name := range p.names() {
-			columns = append(columns, t.columns[t.index(name)])
+			columns = append(columns, t.writable(name))
 		}
 	}
 	return s.wrote(t, s.write(fmt.Sprintf("INSERT INTO %s (%s) %s", t.storage(), pgNames(columns), tr.sql(p.rest))))
+}
+
+// writableColumns returns the columns that a statement without a list fills.
+func (t *table) writableColumns() []*column {
+	return slices.DeleteFunc(slices.Clone(t.columns), func(c *column) bool { return c.identity })
+}
+
+// writable returns a column to which a statement gives a value.
+func (t *table) writable(name string) *column {
+	c := t.columns[t.index(name)]
+	if c.identity {
+		raise(2444, "42601", "Cannot insert into or update IDENTITY/AUTO_INCREMENT column %q", c.name)
+	}
+	return c
 }
 
 // markDeleted returns the statement that ends the row versions which the
@@ -47,7 +62,7 @@ func (s *session) update(p *parser) int64 {
 	set := map[*column]string{}
 	for _, assignment := range split(p.until(func(n node) bool { return n.among("where from") }), ",") {
 		a := &parser{assignment}
-		c := t.columns[t.index(a.name())]
+		c := t.writable(a.name())
 		if c.typ.isComplex() {
 			raise(10244, "0A000", "Column %q of a complex type cannot be updated", c.name)
 		}
@@ -60,7 +75,11 @@ func (s *session) update(p *parser) int64 {
 // replace inserts a new version of each row that the statement markDeleted ends.
 func (s *session) replace(t *table, markDeleted string, set map[*column]string) int64 {
 	var list []string
-	for _, c := range t.columns {
+	columns := slices.DeleteFunc(slices.Clone(t.columns), func(c *column) bool { return set[c] == "default" })
+	if len(columns) == 0 {
+		unsupported("setting every column to DEFAULT")
+	}
+	for _, c := range columns {
 		if value, ok := set[c]; ok {
 			list = append(list, "("+value+")::"+c.typ.unsized())
 		} else {
@@ -69,5 +88,5 @@ func (s *session) replace(t *table, markDeleted string, set map[*column]string) 
 	}
 	// The count makes all old versions go before a new one meets an enforced key.
 	return s.wrote(t, s.write(fmt.Sprintf("WITH _new AS (%s RETURNING %s) INSERT INTO %s (%s) SELECT * FROM _new WHERE (SELECT count(*) FROM _new) > 0",
-		markDeleted, strings.Join(list, ", "), t.storage(), pgNames(t.columns))))
+		markDeleted, strings.Join(list, ", "), t.storage(), pgNames(columns))))
 }

@@ -29,6 +29,11 @@ func (s *session) metaFunction(statement []node) bool {
 		answer = s.setAHM(d.Epoch())
 	case "set_ahm_epoch":
 		answer = s.setAHM((&parser{statement[2].kids}).integer())
+	case "set_config_parameter":
+		s.needSuperuser()
+		value := (&parser{(&lexer{rest: args[1]}).lex(0)}).integer()
+		d.locked(s.configure(args[0], value))
+		answer = "Parameter set successfully"
 	case "advance_epoch":
 		s.changeStorage(func() func() { return func() { s.tx.closesEpoch = true } })
 	case "purge", "purge_table", "do_tm_task":

@@ -51,6 +51,20 @@ var scripts = map[string]string{
 		SELECT id FROM t => 5
 		INSERT INTO brief VALUES (1) => 1
 		SELECT COUNT(*) FROM brief => 0`,
+	"defaults": `
+		CREATE TABLE t (id IDENTITY(10, 5) PRIMARY KEY, n INT DEFAULT 7)
+		INSERT INTO t VALUES (1) => 1
+		COPY t FROM STDIN <= 2 => 1
+		UPDATE t SET n = DEFAULT WHERE n = 2 => 1
+		SELECT * FROM t ORDER BY 1 => 10 1, 15 7
+		INSERT INTO t (id, n) VALUES (1, 1) => error 2444
+		UPDATE t SET id = 1 => error 2444
+		CREATE TABLE u (id AUTO_INCREMENT, n INT)
+		INSERT INTO u (n) VALUES (3), (4) => 2
+		SELECT id FROM u ORDER BY 1 => 1, 2`,
+	"settings": `
+		SELECT SET_CONFIG_PARAMETER('historyretentiontime', '-1')
+		SELECT current_value FROM configuration_parameters WHERE parameter_name = 'HistoryRetentionTime' => -1`,
 	"dialect": `
 		SELECT 0.1::FLOAT + 0.2::FLOAT, (1 / 3)::FLOAT::VARCHAR, 7 // 2, NULL <=> NULL => 0.3 0.333333333333333 3 true
 		SELECT 'abcdef'::VARCHAR(3), LENGTH(CAST(REPEAT('x', 99) AS VARCHAR)), MOD(-7, 3) => abc 80 -1

@@ -19,7 +19,7 @@ type dataType struct {
 // parseType reads a type's name.
 func parseType(p *parser) *dataType {
 	switch name := fold(p.name()); name {
-	case "int", "integer", "bigint", "smallint", "tinyint", "int8":
+	case "int", "integer", "bigint", "smallint", "tinyint", "int8", "identity", "auto_increment":
 		return &dataType{name: "int", family: "int", stored: "int8"}
 	case "float", "float8", "real", "double":
 		p.eat("precision")
