@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/walrill/walrill/internal/verticasim"
 )
@@ -29,7 +30,7 @@ func run() error {
 	flag.StringVar(&opts.Postgres, "postgres", "", "the `URL` of a PostgreSQL database, which stores the rows")
 	flag.StringVar(&opts.Password, "password", "", "the superusers' password (default: any)")
 	flag.StringVar(&opts.TimeZone, "time-zone", "UTC", "the time zone of a new session")
-	flag.DurationVar(&opts.HistoryRetention, "history-retention", 0, "a new database's HistoryRetentionTime, such as 24h")
+	flag.DurationVar(&opts.HistoryRetention, "history-retention", 24*time.Hour, "a new database's HistoryRetentionTime; 0 is Vertica's own default, which capture refuses")
 	cert := flag.String("tls-cert", "", "a PEM certificate `file`, to offer TLS")
 	key := flag.String("tls-key", "", "the certificate's key `file`")
 	facts := &opts.Facts
