@@ -32,6 +32,7 @@ type column struct {
 	zero    string // stands for a missing value where null is not allowed
 	// unavailable stands for a value that was not sent, in a type that can say so.
 	unavailable []byte
+	document    bool // the value is a string of JSON
 }
 
 func (c *column) appendValue(dst, value []byte) ([]byte, error) {
@@ -71,7 +72,9 @@ func (c *Config) mapType(system string, from event.Column) column {
 	case event.UUID:
 		return c.text(logical("string", dataTypes+"Uuid"), appendText)
 	case event.JSON:
-		return c.text(logical("string", dataTypes+"Json"), appendQuoted)
+		to := c.text(logical("string", dataTypes+"Json"), appendQuoted)
+		to.document = true
+		return to
 	case event.Array:
 		return c.mapArray(system, from)
 	case event.Struct:

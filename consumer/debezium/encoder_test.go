@@ -332,3 +332,16 @@ func TestLinesHaveNoTombstones(t *testing.T) {
 		t.Errorf("got %s, %v", lines, err)
 	}
 }
+
+func TestDocumentsKeepTheDatabasesText(t *testing.T) {
+	for _, nullable := range []bool{false, true} {
+		enc := debezium.New(debezium.Config{})
+		e := oneColumn("postgres", event.Column{Type: event.JSON, Nullable: nullable}, "null")
+		e.Op, e.Before = event.Update, []byte(`{"c":{"a":1}}`)
+		e.Verbatim = []event.Verbatim{{Column: "c", Text: []byte("null")}, {Image: event.ImageBefore, Column: "c", Text: []byte(`{"a":  1}`)}}
+		equal(t, outline(encode(t, enc, e)), `"u" {"c":"{\"a\": 1}"} {"c":"null"}`)
+		if e.Verbatim = nil; nullable {
+			equal(t, outline(encode(t, enc, e)), `"u" {"c":"{\"a\":1}"} {"c":null}`)
+		}
+	}
+}

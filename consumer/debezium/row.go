@@ -2,6 +2,7 @@ package debezium
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/jsonx"
@@ -13,6 +14,7 @@ type row struct {
 	labels  [][]byte // "name":
 	index   map[string]int
 	values  [][]byte // nil for a column that the object lacked
+	spelled []int    // the columns whose value is the database's own text
 }
 
 func (c *Config) mapRow(system string, columns []event.Column) *row {
@@ -36,6 +38,7 @@ func (r *row) schema(name string) connectSchema {
 // read takes each value from the last of the objects that has it.
 func (r *row) read(objects ...[]byte) error {
 	clear(r.values)
+	r.spelled = r.spelled[:0]
 	for _, object := range objects {
 		if len(object) == 0 {
 			continue
@@ -57,6 +60,16 @@ func (r *row) read(objects ...[]byte) error {
 	return nil
 }
 
+// respell takes documents as the database wrote them, which tells a JSON null
+// from NULL and keeps the spacing of PostgreSQL's json.
+func (r *row) respell(values []event.Verbatim, image event.Image) {
+	for _, v := range values {
+		if i, ok := r.index[v.Column]; ok && v.Image == image && r.columns[i].document {
+			r.values[i], r.spelled = v.Text, append(r.spelled, i)
+		}
+	}
+}
+
 // appendObject appends every column. For one that has no value, notSent may
 // say that the database has a value and did not send it.
 func (r *row) appendObject(dst []byte, notSent func(name string) bool) (_ []byte, err error) {
@@ -66,6 +79,8 @@ func (r *row) appendObject(dst []byte, notSent func(name string) bool) (_ []byte
 		dst = append(dst, r.labels[i]...)
 		if r.values[i] == nil && c.unavailable != nil && notSent != nil && notSent(c.schema.field) {
 			dst = append(dst, c.unavailable...)
+		} else if c.document && slices.Contains(r.spelled, i) {
+			dst = jsonx.AppendString(dst, r.values[i])
 		} else if dst, err = c.appendValue(dst, r.values[i]); err != nil {
 			return dst, fmt.Errorf("column %q: %w", c.schema.field, err)
 		}

@@ -134,21 +134,22 @@ func (t *table) appendImages(dst []byte, e *event.Event, op byte) (_ []byte, err
 	if op == 'd' && len(before) == 0 {
 		before = e.Key
 	}
-	if dst, err = t.appendRow(append(t.valueWrap.open(dst), `{"before":`...), before, nil); err != nil {
+	if dst, err = t.appendRow(append(t.valueWrap.open(dst), `{"before":`...), before, e.Verbatim, event.ImageBefore, nil); err != nil {
 		return dst, err
 	}
-	return t.appendRow(append(dst, `,"after":`...), after, func(name string) bool {
+	return t.appendRow(append(dst, `,"after":`...), after, e.Verbatim, event.ImageAfter, func(name string) bool {
 		return e.Schema.Sparse && e.Op == event.Update || slices.Contains(e.Unchanged, name)
 	})
 }
 
-func (t *table) appendRow(dst, image []byte, notSent func(string) bool) ([]byte, error) {
+func (t *table) appendRow(dst, image []byte, verbatim []event.Verbatim, which event.Image, notSent func(string) bool) ([]byte, error) {
 	if len(image) == 0 {
 		return append(dst, null...), nil
 	}
 	if err := t.row.read(image); err != nil {
 		return dst, err
 	}
+	t.row.respell(verbatim, which)
 	return t.row.appendObject(dst, notSent)
 }
 
