@@ -345,3 +345,10 @@ func TestDocumentsKeepTheDatabasesText(t *testing.T) {
 		}
 	}
 }
+
+func TestIncrementalSnapshotHasNoLSN(t *testing.T) {
+	e := orders(event.Read, `{"id":7}`, "", `{"id":7}`)
+	e.Snapshot = event.SnapshotIncremental
+	source := at(encode(t, debezium.New(debezium.Config{}), e)[0].Value, "source")
+	equal(t, fmt.Sprintf("%s %s %s", at(source, "snapshot"), at(source, "txId"), at(source, "lsn")), `"incremental" null null`)
+}

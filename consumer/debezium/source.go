@@ -81,8 +81,12 @@ func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
 	switch b.system {
 	case "postgres":
 		xid, _ := strconv.ParseUint(cmp.Or(tx.ID, "0"), 10, 63)
+		lsn := e.Place.Offset
+		if e.Snapshot&event.SnapshotIncremental != 0 {
+			xid, lsn = 0, 0
+		}
 		dst = appendUnlessZero(append(dst, `,"txId":`...), xid)
-		return append(appendUnlessZero(append(dst, `,"lsn":`...), e.Place.Offset), `,"xmin":null}`...)
+		return append(appendUnlessZero(append(dst, `,"lsn":`...), lsn), `,"xmin":null}`...)
 	case "mysql":
 		dst = append(strconv.AppendUint(append(dst, `,"server_id":`...), uint64(tx.Server), 10), `,"gtid":`...)
 		if tx.ID == "" {
