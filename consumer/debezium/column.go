@@ -92,6 +92,8 @@ func (c *Config) mapType(system string, from event.Column) column {
 		return c.text(logical("string", dataTypes+"Enum", allowed), appendText)
 	case len(from.Labels) > 0:
 		return c.text(logical("string", dataTypes+"EnumSet", allowed), appendText)
+	case system == "postgres" && (from.Native == "hstore" || strings.HasSuffix(from.Native, ".hstore")):
+		return c.mapHstore()
 	case from.Native == "xml":
 		return c.text(logical("string", dataTypes+"Xml"), appendText)
 	}

@@ -352,3 +352,27 @@ func TestIncrementalSnapshotHasNoLSN(t *testing.T) {
 	source := at(encode(t, debezium.New(debezium.Config{}), e)[0].Value, "source")
 	equal(t, fmt.Sprintf("%s %s %s", at(source, "snapshot"), at(source, "txId"), at(source, "lsn")), `"incremental" null null`)
 }
+
+func TestHstore(t *testing.T) {
+	convert := func(text string, unchanged ...string) (object string, err error) {
+		quoted, _ := json.Marshal(text)
+		e := oneColumn("postgres", event.Column{Native: "public.hstore"}, string(quoted))
+		if e.Unchanged = unchanged; len(unchanged) > 0 {
+			e.After = []byte("{}")
+		}
+		messages, err := debezium.New(debezium.Config{Placeholder: "?"}).Encode(e)
+		if err == nil {
+			err = json.Unmarshal(at(messages[0].Value, "after", "c"), &object)
+		}
+		return object, err
+	}
+	for text, want := range map[string]string{
+		``: `{}`, `"a"=>NULL, "b\""=>"x\\, \"=>", "c"=>"NULL"`: `{"a":null,"b\"":"x\\, \"=>","c":"NULL"}`, `"a"=>`: "", `"a`: "", `a`: "",
+	} {
+		if got, err := convert(text); got != want || (err != nil) != (want == "") {
+			t.Errorf("%s gave %s, %v", text, got, err)
+		}
+	}
+	got, _ := convert("", "c")
+	equal(t, got, `{"?":"?"}`)
+}
