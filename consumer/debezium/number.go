@@ -131,19 +131,29 @@ func (d *decimal) parse(value []byte) error {
 	case `"NaN"`, `"Infinity"`, `"-Infinity"`:
 		return errNoValue
 	}
-	number, negative := bytes.CutPrefix(value, []byte("-"))
-	var exponent int64
-	var err error
-	if i := bytes.IndexAny(number, "eE"); i >= 0 {
-		exponent, err = strconv.ParseInt(string(number[i+1:]), 10, 20)
-		number = number[:i]
+	rest, negative := bytes.CutPrefix(value, []byte("-"))
+	d.negative, d.digits, d.scale = negative, d.digits[:0], 0
+	if rest = d.takeDigits(rest); len(rest) > 0 && rest[0] == '.' {
+		whole := len(d.digits)
+		rest = d.takeDigits(rest[1:])
+		d.scale = len(d.digits) - whole
 	}
-	whole, fraction, _ := bytes.Cut(number, []byte("."))
-	*d = decimal{negative, append(append(d.digits[:0], whole...), fraction...), len(fraction) - int(exponent)}
-	if err != nil || len(d.digits) == 0 || bytes.ContainsFunc(d.digits, func(r rune) bool { return r < '0' || r > '9' }) {
+	if len(rest) > 0 && (rest[0] == 'e' || rest[0] == 'E') {
+		if exponent, err := strconv.ParseInt(string(rest[1:]), 10, 20); err == nil {
+			d.scale, rest = d.scale-int(exponent), nil
+		}
+	}
+	if len(d.digits) == 0 || len(rest) > 0 {
 		return fmt.Errorf("%.60s is not a decimal", value)
 	}
 	return nil
+}
+
+func (d *decimal) takeDigits(text []byte) (rest []byte) {
+	for len(text) > 0 && text[0]-'0' <= 9 {
+		d.digits, text = append(d.digits, text[0]), text[1:]
+	}
+	return text
 }
 
 // rescale reports whether d can have that scale without losing a digit.

@@ -51,16 +51,23 @@ func mapTime(system string, from event.Column) column {
 	return column{
 		schema: logical("string", timeTypes+"ZonedTimestamp"), zero: time.Unix(0, 0).UTC().Format(layout),
 		convert: func(dst, value []byte) ([]byte, error) {
+			if n := len(value) - len(`Z"`); len(value) <= len(layout) && inUTC(bare(value)) {
+				return append(append(dst, value[:n]...), layout[n:]...), nil // it lacks zeros at most
+			}
 			if infinity(bare(value)) != 0 {
 				return append(dst, value...), nil
 			}
 			t, err := parseInstant(bare(value))
-			if err == nil && len(value) == len(layout) && value[len(value)-2] == 'Z' {
-				return append(dst, value...), nil // it has the column's digits already
-			}
 			return t.AppendFormat(dst, layout), err
 		},
 	}
+}
+
+// inUTC reports whether text has the shape in which sources write an instant.
+func inUTC(text []byte) bool {
+	const whole = len("2006-01-02T15:04:05")
+	return len(text) > whole && text[4] == '-' && text[10] == 'T' && text[len(text)-1] == 'Z' &&
+		(len(text) == whole+1 || text[whole] == '.')
 }
 
 // infinity returns the sign of an infinite value, and else 0.
