@@ -113,7 +113,9 @@ func (r *runner) round(ctx context.Context) (done bool, err error) {
 	if r.Once {
 		return r.reachedGoals(ctx)
 	}
-	if len(r.those(func(l *lane) bool { return !l.started })) == 0 {
+	// Having nothing to do is no failure. But a lane that fails at each delivery
+	// also starts well each time, so it must have passed what it then found.
+	if len(r.those(func(l *lane) bool { return !l.delivering() || l.progress.Next < l.extent.End })) == 0 {
 		r.advance()
 	}
 	return false, nil

@@ -245,6 +245,55 @@ func TestGivesUp(t *testing.T) {
 	})
 }
 
+// late has nothing at the first poll after each Read, like a distant broker.
+type late struct {
+	apply.Broker
+	asked bool
+}
+
+func (l *late) Read(ctx context.Context, lane string, from int64) error {
+	l.asked = true
+	return l.Broker.Read(ctx, lane, from)
+}
+
+func (l *late) Poll(ctx context.Context) (map[string]apply.Fetch, error) {
+	if l.asked {
+		l.asked = false
+		return nil, nil
+	}
+	return l.Broker.Poll(ctx)
+}
+
+// full can be reached, and takes nothing.
+type full struct {
+	*session
+	tries *int
+}
+
+func (f full) OnEvents(context.Context, []event.Event) error {
+	*f.tries++
+	return errors.New("full")
+}
+
+func TestRestartingIsNoProgress(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.send(1, "a")
+		var tries int
+		err := r.once(func(m *member) {
+			m.Once, m.RetryFor, m.broker = false, time.Second, &late{Broker: m.broker}
+			m.Open = func(table string) (apply.Destination, error) {
+				if tries > 0 {
+					time.Sleep(m.RetryFor) // so that the second try is past the limit
+				}
+				return full{r.open(m, table), &tries}, nil
+			}
+		})
+		if err == nil || !strings.Contains(err.Error(), "gave up") || tries > 1 {
+			r.Errorf("after %d tries: %v", tries, err)
+		}
+	})
+}
+
 type down struct{ *session }
 
 func (down) Resume(context.Context) (event.Cursor, error) { return "", errors.New("down") }
