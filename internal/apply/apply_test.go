@@ -3,8 +3,10 @@ package apply_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -229,6 +231,31 @@ func TestRefusals(t *testing.T) {
 		if err := r.once(); !errors.Is(err, message.ErrForeign) {
 			r.Errorf("another format gave %v", err)
 		}
+	})
+}
+
+// listener calls heard at each write to it that has the word.
+type listener struct {
+	word  string
+	heard func()
+}
+
+func (l listener) Write(b []byte) (int, error) {
+	if strings.Contains(string(b), l.word) {
+		l.heard()
+	}
+	return len(b), nil
+}
+
+func TestWarnsWhenThereIsNoTable(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.send(1, "a")
+		var warned atomic.Bool
+		m := r.member("g")
+		m.Tables = []string{"b"}
+		m.Logger = slog.New(slog.NewTextHandler(listener{"no table", func() { warned.Store(true) }}, nil))
+		r.start(m)
+		r.await("it has warned", warned.Load)
 	})
 }
 

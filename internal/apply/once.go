@@ -7,9 +7,10 @@ import (
 	"github.com/walrill/walrill/consumer"
 )
 
-// setGoals notes, at the start of a run that is to end, where each lane ends.
+// setGoals looks at the lanes at the start. A run that is to end notes where
+// each of them does.
 func (r *runner) setGoals(ctx context.Context) error {
-	if !r.Once || r.goals != nil {
+	if r.goals != nil {
 		return nil
 	}
 	lanes, err := r.broker.Lanes(ctx)
@@ -17,7 +18,15 @@ func (r *runner) setGoals(ctx context.Context) error {
 		return err
 	}
 	if lanes = r.selected(lanes); len(lanes) == 0 {
-		return consumer.Permanent(fmt.Errorf("the broker has no table to deliver under the prefix %q; check that, and any list of tables", r.Prefix))
+		none := fmt.Errorf("the broker has no table to deliver under the prefix %q; check that, and any list of tables", r.Prefix)
+		if r.Once {
+			return consumer.Permanent(none)
+		}
+		r.Logger.Warn("waiting for a table", "reason", none)
+	}
+	if !r.Once {
+		r.goals = map[string]int64{}
+		return nil
 	}
 	extents, err := r.broker.Extents(ctx, lanes)
 	if err != nil {
