@@ -238,6 +238,7 @@ func TestBadConfig(t *testing.T) {
 		"kafka://h?prefx=a":                     `"prefix"`,
 		"kafka://h?prefix=a b":                  "must be",
 		"kafka://u:hunter2@h":                   "sasl=plain",
+		"kafka://h?nodes=u:hunter2%40g:1":       "host:port",
 		"kafka://h?format=avro":                 "debezium",
 		"kafka://h?format=json&decimals=string": "decimals",
 		"kafka://h?format=walrill&partitions=3": "one partition",

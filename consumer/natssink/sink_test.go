@@ -201,8 +201,9 @@ func TestTLSAndPassword(t *testing.T) {
 func TestBadConfig(t *testing.T) {
 	for url, want := range map[string]string{
 		"kafka://h": "nats://", "nats://h?prefix=a.>": "must be", "nats://h?stream=a.b": "no dot", "nats://h?replicas=9": "1 to 5", "nats://h?maxage=1h": "max_age",
+		"nats://h?nodes=u:hunter2%40g:x": "host:port", "nats://127.0.0.1:26999?credentials=" + t.TempDir() + "/none": "check the path",
 	} {
-		if _, err := open(t, url).Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) {
+		if _, err := open(t, url).Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", url, err, want)
 		}
 	}

@@ -6,8 +6,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,6 +56,10 @@ func (s *Server) Read(rawURL string) (*params.Query, error) {
 	s.files.Read(q)
 	if len(s.Nodes) == 0 {
 		s.Nodes = from.Nodes
+	}
+	// The client's own complaint would quote the node, and so any password in it.
+	if slices.ContainsFunc(s.Nodes, func(node string) bool { return strings.ContainsAny(node, "@/") }) {
+		return nil, fmt.Errorf("%w: write each of nodes as host:port; the URL's login is used for all", params.ErrInvalid)
 	}
 	s.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222"))}, s.Nodes...)
 	s.user, s.Stream, s.Credentials = u.User, cmp.Or(s.Stream, from.Stream), cmp.Or(s.Credentials, from.Credentials)
@@ -155,6 +161,8 @@ func (s *Server) Explain(err error) error {
 		remedy = "turn on TLS at the server, or leave out the tls parameters"
 	case errors.Is(err, nats.ErrAuthorization):
 		remedy = "check the user and the password, the token or the credentials file"
+	case s.Credentials != "" && errors.Is(err, fs.ErrNotExist):
+		remedy = "check the path in the credentials parameter"
 	case errors.Is(err, nats.ErrPermissionViolation):
 		remedy = "grant this user the permissions that docs/nats.md lists"
 	case errors.Is(err, nats.ErrMaxPayload), code == codeMessageTooLarge:
