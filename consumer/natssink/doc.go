@@ -13,7 +13,8 @@
 //	Nats-Msg-Id     the event's cursor, and /N on the Nth further message of it
 //	Walrill-Name    the consumer's name
 //	Walrill-Resume  only on a message that delivery cannot resume after, as in
-//	                the middle of an event: the cursor to resume after, or -
+//	                the middle of an event: the cursor to resume after, - for
+//	                the beginning, or ? if the message that had it has expired
 //
 // What follows that cursor is encoded again, and skipped up to the last
 // message's id. None of this depends on the stream's duplicate window, which

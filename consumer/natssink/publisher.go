@@ -23,6 +23,7 @@ const (
 	resumeHeader = "Walrill-Resume"
 	keyHeader    = "Walrill-Key"
 	noCursor     = "-"
+	lostCursor   = "?"
 
 	// What may await its acknowledgement. A server drops messages when about
 	// 100 MB of them wait.
@@ -44,6 +45,8 @@ type publisher struct {
 	sequence    uint64    // the stream's last, once all that is in flight is stored
 	resumeAfter messageID // the last entry that delivery could resume after
 	stored      messageID // the stream's last message, as start found it
+	// expired says that an empty resumeAfter means unknown, not the beginning.
+	expired bool
 	// inStep says that a message has been stored. Until then they go one by
 	// one, since a duplicate takes no sequence number.
 	inStep bool
@@ -114,7 +117,7 @@ func (p *publisher) send(messages []message.Message, h event.History, at event.P
 			nameHeader:                      {p.Name},
 		}}
 		if !resumable || part < len(messages)-1 {
-			msg.Header.Set(resumeHeader, cmp.Or(string(p.resumeAfter.cursor()), noCursor))
+			msg.Header.Set(resumeHeader, p.resumePoint())
 		}
 		setBytes(msg.Header, keyHeader, m.Key)
 		for _, h := range m.Headers {
@@ -128,6 +131,13 @@ func (p *publisher) send(messages []message.Message, h event.History, at event.P
 		p.resumeAfter = messageID{history: h, position: at}
 	}
 	return nil
+}
+
+func (p *publisher) resumePoint() string {
+	if p.expired {
+		return cmp.Or(string(p.resumeAfter.cursor()), lostCursor)
+	}
+	return cmp.Or(string(p.resumeAfter.cursor()), noCursor)
 }
 
 func (p *publisher) subject(name string) string {

@@ -35,7 +35,7 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 		return "", err
 	}
 	p := s.publisher
-	if p.sequence > 0 && p.stored == (messageID{}) {
+	if p.expired {
 		return "", consumer.ErrNoCursor
 	}
 	return p.resumeAfter.cursor(), nil

@@ -140,6 +140,24 @@ func TestEmptiedStreamFallsBackOnItsDuplicateWindow(t *testing.T) {
 	holds(t, n, "5 6 7")
 }
 
+// An empty cursor would send delivery back to the log's beginning, which may be gone.
+func TestCutAfterTheCursorHasExpired(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	sink := open(t, n.URL+"&format=debezium&transactions")
+	must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 1)))
+	must(t, n.Stream().Purge(t.Context()))
+	events := inserts("orders", 2, 3)
+	for _, part := range [][]event.Event{events[:1], events} {
+		if cursor, err := sink.Resume(t.Context()); !errors.Is(err, consumer.ErrNoCursor) {
+			t.Fatalf("Resume gave %q, %v", cursor, err)
+		}
+		must(t, sink.OnEvents(t.Context(), part))
+	}
+	holds(t, n, "2 2/1 3 3/1")
+	resumes(t, sink, "log.run.0.3")
+}
+
 func TestResetSendsAgain(t *testing.T) {
 	t.Parallel()
 	n := brokertest.StartNATS(t)

@@ -42,10 +42,12 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 		return consumer.Fatal(fmt.Errorf("it must take the subjects %s and acknowledge them; change it, or name another with stream=", p.subjects()))
 	}
 	if p.sequence = info.State.LastSeq; info.State.Msgs == 0 {
+		p.expired = p.sequence > 0
 		return nil
 	}
 	last, err := stream.GetMsg(p.ctx, p.sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		p.expired = true
 		return nil
 	} else if err != nil {
 		return err
@@ -61,6 +63,8 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 	case "":
 		p.resumeAfter = p.stored
 	case noCursor:
+	case lostCursor:
+		p.expired = true
 	default:
 		p.resumeAfter, err = parseID(resume)
 	}
