@@ -69,7 +69,9 @@ func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
 	if len(o.Nodes) > 0 {
 		p.Nodes = o.Nodes
 	}
-	e := &Endpoint{Database: strings.Trim(u.Path, "/"), secure: u.Scheme == "couchdbs", user: u.User, Options: Options{
+	// A slash that is escaped belongs to the name, even at its end.
+	database, _ := url.PathUnescape(strings.Trim(cmp.Or(u.RawPath, u.EscapedPath()), "/"))
+	e := &Endpoint{Database: database, secure: u.Scheme == "couchdbs", user: u.User, Options: Options{
 		Auth:       cmp.Or(o.Auth, p.Auth, Basic),
 		PathPrefix: strings.Trim(cmp.Or(o.PathPrefix, p.PathPrefix), "/"),
 		TLS: tlsconfig.Files{
