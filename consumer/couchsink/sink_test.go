@@ -161,7 +161,8 @@ func TestRows(t *testing.T) {
 	f.refuse("not a JSON object", row("t", "k", "plain"))
 	f.refuse("stand-in", row("t", "k", `{"_x":1,"column_x":2}`))
 	f.refuse("has no key", event.Change{Op: event.Delete, Table: "t"})
-	f.refuse("max_document_size", row("t", "small", `{}`), row("t", "k", `{"x":"`+strings.Repeat("x", 8_100_000)+`"}`))
+	f.refuse(`"t:k" is refused`, row("t", "a", `{}`), row("t", "k", `{"x":[1e400]}`), row("t", "z", `{}`))
+	f.refuse(`"t:k" has 81`, row("t", "small", `{}`), row("t", "k", `{"x":"`+strings.Repeat("x", 8_100_000)+`"}`))
 }
 
 // A key change that keeps a column must not be replayed over a later row that

@@ -120,7 +120,8 @@ func (s *Sink) attempt(ctx context.Context, db string, ids []string, edits map[s
 	return slices.Compact(conflicts), err
 }
 
-// send writes docs, in halves while they are too much for one request.
+// send writes docs, in halves while they are too much for one request. The
+// server refuses a whole request for one bad document, which halving also finds.
 func (s *Sink) send(ctx context.Context, db string, docs [][]byte) ([]couch.Refusal, error) {
 	size := 0
 	for _, doc := range docs {
@@ -131,11 +132,14 @@ func (s *Sink) send(ctx context.Context, db string, docs [][]byte) ([]couch.Refu
 	}
 	if size <= requestBytes || len(docs) == 1 {
 		refusals, err := s.client.BulkDocs(ctx, db, docs)
-		if couch.Status(err) != http.StatusRequestEntityTooLarge {
+		switch status := couch.Status(err); {
+		case status != http.StatusRequestEntityTooLarge && status != http.StatusBadRequest:
 			return refusals, err
-		}
-		if len(docs) == 1 {
-			return nil, fmt.Errorf("a document of %d bytes: %w; raise the server's max_document_size", size, err)
+		case len(docs) > 1:
+		case status == http.StatusBadRequest:
+			return nil, fmt.Errorf("the document %s is refused: %w", quotedID(docs[0]), err)
+		default:
+			return nil, fmt.Errorf("the document %s has %d bytes: %w; raise the server's max_document_size", quotedID(docs[0]), size, err)
 		}
 	}
 	first, err := s.send(ctx, db, docs[:len(docs)/2])
@@ -187,6 +191,17 @@ func document(id, rev string, fields []byte) []byte {
 		doc = jsonx.AppendString(append(doc, `,"_rev":`...), rev)
 	}
 	return append(append(doc, fields...), '}')
+}
+
+// quotedID returns the id of what document returned, as JSON.
+func quotedID(doc []byte) (id []byte) {
+	_ = jsonx.Fields(doc, func(name, value []byte) error {
+		if string(name) == "_id" {
+			id = value
+		}
+		return nil
+	})
+	return id
 }
 
 // move gives a document another id, with the fields that its edit keeps. The
