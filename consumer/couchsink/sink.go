@@ -2,8 +2,11 @@ package couchsink
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
@@ -20,16 +23,19 @@ type Sink struct {
 
 	client *couch.Client
 	owners map[string]owner // of the databases that are known to exist
+	filled map[string]bool  // the databases that have had documents from this consumer
 }
 
 // A cursorDoc is the document _local/walrill-cursor-NAME.
 type cursorDoc struct {
 	Cursor event.Cursor `json:"cursor"`
+	// Databases are those that the cursor speaks for.
+	Databases []string `json:"databases,omitempty"`
 }
 
 // New returns a sink. It does no I/O; a bad Config is reported by every method.
 func New(c Config) *Sink {
-	s := &Sink{cursorID: "walrill-cursor-" + c.Name, owners: map[string]owner{}}
+	s := &Sink{cursorID: "walrill-cursor-" + c.Name, owners: map[string]owner{}, filled: map[string]bool{}}
 	s.endpoint, s.cursorDB, s.invalid = c.resolve()
 	return s
 }
@@ -57,6 +63,12 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	err := s.do(func() error {
 		return inDatabase(s.cursorDB, s.client.GetLocal(ctx, s.cursorDB, s.cursorID, &stored))
 	})
+	if err == nil {
+		clear(s.filled)
+		for _, db := range stored.Databases {
+			s.filled[db] = true
+		}
+	}
 	return stored.Cursor, err
 }
 
@@ -119,7 +131,7 @@ func (s *Sink) commit(ctx context.Context, p *plan) error {
 			return inDatabase(db, err)
 		}
 	}
-	doc := cursorDoc{p.cursor}
+	doc := cursorDoc{p.cursor, slices.Sorted(maps.Keys(s.filled))}
 	*p = plan{}
 	err := s.client.PutLocal(ctx, s.cursorDB, s.cursorID, doc)
 	// A database that has held our documents and is gone has lost them, so it
@@ -151,6 +163,9 @@ func (s *Sink) claim(ctx context.Context, db string, want owner) error {
 			has = want
 			err := s.client.PutLocal(ctx, db, ownerID, has)
 			if couch.Status(err) == http.StatusNotFound {
+				if s.filled[db] {
+					return consumer.Permanent(errors.New("it was deleted, and the changes to come would not bring its documents back; create it, then ask for a snapshot of its tables"))
+				}
 				if err = s.create(ctx, db); err == nil {
 					err = s.client.PutLocal(ctx, db, ownerID, has)
 				}
@@ -166,6 +181,7 @@ func (s *Sink) claim(ctx context.Context, db string, want owner) error {
 		return consumer.Permanent(fmt.Errorf("it holds %s, and cannot also hold %s; give each its own database (a URL with none does), or delete the document _local/%s to hand it over",
 			has.Holds, want.Holds, ownerID))
 	}
+	s.filled[db] = true
 	return nil
 }
 

@@ -229,3 +229,20 @@ func TestValidate(t *testing.T) {
 		}
 	}
 }
+
+func TestDeletedDatabaseIsNotQuietlyMadeAgain(t *testing.T) {
+	server, name := couchtest.Shared(t), couchtest.Name()
+	server.Temp(name)
+	db := server.Temp(name + "_docs")
+	restart := func() *feeder {
+		f := feed(t, server.URL("?cursor_database="+name))
+		if _, err := f.Resume(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		return f
+	}
+	restart().send(doc(event.Read, db.Name, "a", `"n":1`))
+	restart().send(doc(event.Read, server.Temp(name+"_other").Name, "a", `"n":1`))
+	db.Do("DELETE", db.Path, "")
+	restart().refuse("ask for a snapshot", doc(event.Insert, db.Name, "b", `"n":1`))
+}
