@@ -24,6 +24,9 @@ type Config struct {
 	// CursorDatabase holds the cursor: the URL's database if empty, or
 	// "walrill" if the URL has none.
 	CursorDatabase string
+	// Cloned allows a database that began as a copy of its source's files,
+	// which cannot be told from the source itself.
+	Cloned bool
 
 	Auth       string   // "basic" (if empty), "cookie" or "none"
 	Nodes      []string // other nodes as host or host:port, tried in order
@@ -40,26 +43,31 @@ type Config struct {
 
 // Validate reports what is wrong with c, without I/O.
 func (c Config) Validate() error {
-	_, _, err := c.resolve()
+	_, err := c.resolve()
 	return err
 }
 
-// resolve returns the server and the cursor's database.
-func (c Config) resolve() (endpoint *couch.Endpoint, cursorDB string, err error) {
-	endpoint, err = couch.Parse(c.URL, couch.Options{
+// resolve fills c from its URL, and returns the server.
+func (c *Config) resolve() (*couch.Endpoint, error) {
+	var p Config
+	endpoint, err := couch.Parse(c.URL, couch.Options{
 		Auth: c.Auth, Nodes: c.Nodes, PathPrefix: c.PathPrefix,
 		TLS:            tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
 		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
-	}, func(q *params.Query) { q.String("cursor_database", &cursorDB) })
+	}, func(q *params.Query) {
+		q.String("cursor_database", &p.CursorDatabase)
+		q.Bool("cloned", &p.Cloned)
+	})
 	if err == nil {
-		cursorDB = cmp.Or(c.CursorDatabase, cursorDB, endpoint.Database, "walrill")
-		err = couch.CheckName(cursorDB)
+		c.Cloned = c.Cloned || p.Cloned
+		c.CursorDatabase = cmp.Or(c.CursorDatabase, p.CursorDatabase, endpoint.Database, "walrill")
+		err = couch.CheckName(c.CursorDatabase)
 	}
 	if err == nil && c.Name == "" {
 		err = errors.New("the Config has no Name; set it to the consumer's name")
 	}
 	if err != nil {
-		return nil, "", consumer.Permanent(fmt.Errorf("couchdb destination: %w", err))
+		return nil, consumer.Permanent(fmt.Errorf("couchdb destination: %w", err))
 	}
-	return endpoint, cursorDB, nil
+	return endpoint, nil
 }

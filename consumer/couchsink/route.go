@@ -27,16 +27,14 @@ type route struct {
 
 func (s *Sink) route(e *event.Event) (r route, err error) {
 	// CouchDB's own documents keep their ids. A row's is "table:key".
-	document := e.Schema != nil && e.Schema.System == "couchdb"
+	document := isDocument(e)
 	if !document {
 		r.prefix = escape([]byte(e.Table)) + ":"
 		if rest, reserved := strings.CutPrefix(r.prefix, "_"); reserved {
 			r.prefix = "%5F" + rest
 		}
 	}
-	if r.db = s.endpoint.Database; r.db == "" {
-		r.db = databaseFor(e.Table)
-	}
+	r.db = s.database(e.Table)
 	if r.owner.Holds = "rows of tables"; document {
 		r.owner.Holds = fmt.Sprintf("the documents of %q", e.Table)
 	}
@@ -66,6 +64,16 @@ func (s *Sink) route(e *event.Event) (r route, err error) {
 		return r, errors.New("the table has no key, so its document cannot be found; give the table one, or leave it out")
 	}
 	return r, nil
+}
+
+func isDocument(e *event.Event) bool { return e.Schema != nil && e.Schema.System == "couchdb" }
+
+// database returns where a table's documents go.
+func (s *Sink) database(table string) string {
+	if s.endpoint.Database != "" {
+		return s.endpoint.Database
+	}
+	return databaseFor(table)
 }
 
 // databaseFor makes a table's name into a legal one for a database.

@@ -19,11 +19,13 @@ type Sink struct {
 	endpoint *couch.Endpoint
 	cursorDB string
 	cursorID string
+	cloned   bool
 	invalid  error
 
 	client *couch.Client
 	owners map[string]owner // of the databases that are known to exist
 	filled map[string]bool  // the databases that have had documents from this consumer
+	apart  map[string]bool  // the tables that were found not to be their own target
 }
 
 // A cursorDoc is the document _local/walrill-cursor-NAME.
@@ -35,8 +37,9 @@ type cursorDoc struct {
 
 // New returns a sink. It does no I/O; a bad Config is reported by every method.
 func New(c Config) *Sink {
-	s := &Sink{cursorID: "walrill-cursor-" + c.Name, owners: map[string]owner{}, filled: map[string]bool{}}
-	s.endpoint, s.cursorDB, s.invalid = c.resolve()
+	s := &Sink{cursorID: "walrill-cursor-" + c.Name, owners: map[string]owner{}, filled: map[string]bool{}, apart: map[string]bool{}}
+	s.endpoint, s.invalid = c.resolve()
+	s.cursorDB, s.cloned = c.CursorDatabase, c.Cloned
 	return s
 }
 
@@ -75,6 +78,9 @@ func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 // OnEvents writes the documents, and then the cursor.
 func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 	return s.do(func() error {
+		if err := s.refuseLoop(ctx, events); err != nil {
+			return err
+		}
 		var p plan
 		for i := range events {
 			if err := s.take(ctx, &p, &events[i]); err != nil {

@@ -87,6 +87,18 @@ func (s Seq) Shards() map[Replica]Shard {
 	return shards
 }
 
+// SharesFile reports whether s and other are known to be positions in the same
+// shard file, or in copies of one.
+func (s Seq) SharesFile(other Seq) bool {
+	theirs := other.Shards()
+	for replica, shard := range s.Shards() {
+		if shard.UUID != "" && shard.UUID == theirs[replica].UUID {
+			return true
+		}
+	}
+	return false
+}
+
 // The tags of Erlang's external term format that occur in a seq.
 const (
 	termVersion       = 131

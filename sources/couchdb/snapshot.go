@@ -43,6 +43,7 @@ func (f *feed) snapshot(ctx context.Context) error {
 				changes[i].Snapshot |= event.SnapshotIncremental
 			}
 		}
+		changes[len(changes)-1].Place.Name = string(f.at.Seq)
 		if err := f.commit(sources.Batch{Changes: changes}); err != nil {
 			return err
 		}
@@ -109,7 +110,7 @@ func (f *feed) begin(ctx context.Context, s *snapshot) error {
 	}
 	s.Listed = couch.Beginning
 	if s.Truncate {
-		return f.save([]event.Change{{Op: event.Truncate, Table: f.db, Schema: f.schema}})
+		return f.save([]event.Change{{Op: event.Truncate, Table: f.db, Schema: f.schema, Place: event.Place{Offset: f.at.Seq.Count(), Name: string(f.at.Seq)}}})
 	}
 	return f.save(nil)
 }
