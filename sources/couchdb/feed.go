@@ -108,6 +108,10 @@ func (f *feed) open(ctx context.Context) error {
 		f.showSnapshot(s.Rows, f.info.Docs)
 		return nil
 	}
+	// With no snapshot to try it, a mistyped one would fail only at the first change.
+	if err := trySelector(ctx, f.client, f.db, f.at.Selector, f.info); err != nil {
+		return err
+	}
 	if len(f.schema.Columns) > len(f.config.schema(f.db, nil).Columns) || f.info.Docs == 0 {
 		return nil
 	}

@@ -163,3 +163,7 @@ func TestPartitioned(t *testing.T) {
 	put(db, "p:c")
 	r.start(db.URL("")).expect("insert p:c")
 }
+
+func TestBadSelectorFailsWithoutASnapshot(t *testing.T) {
+	_ = follow(t, newDB(t).URL(`snapshot=never&selector={"$bad":1}`)).fails("trying the selector")
+}
