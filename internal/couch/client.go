@@ -179,7 +179,7 @@ func (c *Client) call(ctx context.Context, method, path string, query url.Values
 		return explain(err)
 	}
 	if err := read(resp.Body); err != nil {
-		return err
+		return explainDepth(err)
 	}
 	// Only a body that was read to its end leaves the connection usable.
 	_, _ = io.CopyN(io.Discard, resp.Body, 512)

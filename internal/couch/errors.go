@@ -2,11 +2,13 @@ package couch
 
 import (
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-kivik/kivik/v4/couchdb/chttp"
@@ -40,7 +42,7 @@ func explain(err error) error {
 	}
 	refusal, ok := errors.AsType[*chttp.HTTPError](err)
 	if !ok {
-		return err
+		return explainDepth(err)
 	}
 	status := refusal.HTTPStatus()
 	err = fmt.Errorf("%d %w", status, refusal)
@@ -57,6 +59,15 @@ func explain(err error) error {
 	default:
 		return retry.Permanent(err)
 	}
+}
+
+// explainDepth marks the one fault in an answer's JSON that asking again does
+// not cure. The decoder has no type for it.
+func explainDepth(err error) error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && strings.Contains(syntax.Error(), "exceeded max depth") {
+		return permanent(err, "a document is nested about 10,000 levels deep or more, which cannot be read; change or delete it")
+	}
+	return err
 }
 
 func permanent(err error, remedy string) error {
