@@ -54,7 +54,10 @@ func (d *Decoder) Open(record []byte) (count int, err error) {
 	*s = scanner{buf: record, at: fixedHeader}
 	*h = Header{Time: int64(binary.LittleEndian.Uint64(record[1:])), Continues: flags&continues != 0}
 	if flags&hasSource != 0 {
-		h.Source = d.name(s.str(), source)
+		if name := s.str(); string(name) != source {
+			source = d.intern(name)
+		}
+		h.Source = source
 	}
 	if flags&hasState != 0 {
 		h.State = s.str()
@@ -82,14 +85,26 @@ func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, e
 		*e = Event{}
 		tag := s.byte()
 		if tag&sameTable == 0 {
-			d.table = d.name(s.str(), d.table)
+			var table []byte
+			if !s.quick(&table) {
+				table = s.str()
+			}
+			if string(table) != d.table {
+				d.table = d.intern(table)
+			}
 		} else if i == 0 {
 			s.fail()
 		}
 		e.Op, e.Table = Op(tag&opMask), d.table
-		e.Key = s.str()
-		e.Before = s.str()
-		e.After = s.str()
+		if !s.quick(&e.Key) {
+			e.Key = s.str()
+		}
+		if !s.quick(&e.Before) {
+			e.Before = s.str()
+		}
+		if !s.quick(&e.After) {
+			e.After = s.str()
+		}
 		if tag&hasExtras != 0 {
 			d.extras(&e.Change)
 		}
@@ -152,14 +167,6 @@ func (d *Decoder) schema() *Schema {
 	}
 	d.schemas = append(d.schemas, schema)
 	return schema
-}
-
-// name returns b as a string, trying likely before the cache.
-func (d *Decoder) name(b []byte, likely string) string {
-	if string(b) == likely {
-		return likely
-	}
-	return d.intern(b)
 }
 
 func (d *Decoder) intern(b []byte) string {

@@ -82,7 +82,7 @@ func PlainSize(changes []Change) (size int, plain bool) {
 	size = fixedHeader + intSize(len(changes))
 	for i := range changes {
 		c := &changes[i]
-		if !c.Op.Valid() || c.extras() != 0 {
+		if !c.Op.Valid() || !c.plain() {
 			return 0, false
 		}
 		if i == 0 || c.Table != changes[i-1].Table {
@@ -97,19 +97,39 @@ func PlainSize(changes []Change) (size int, plain bool) {
 func PutPlain(dst []byte, unixNano int64, changes []Change) {
 	dst[0] = 0
 	binary.LittleEndian.PutUint64(dst[1:], uint64(unixNano))
-	dst = appendInt(dst[:fixedHeader], len(changes))
+	at := putInt(dst, fixedHeader, len(changes))
 	for i := range changes {
 		c := &changes[i]
-		dst = c.appendPlain(dst, flag(i > 0 && c.Table == changes[i-1].Table, sameTable))
+		dst[at] = byte(c.Op)
+		if at++; i > 0 && c.Table == changes[i-1].Table {
+			dst[at-1] |= sameTable
+		} else {
+			at = putInt(dst, at, len(c.Table))
+			at += copy(dst[at:], c.Table)
+		}
+		at = putInt(dst, at, len(c.Key))
+		at = putInt(dst, at+copy(dst[at:], c.Key), len(c.Before))
+		if len(c.Before) > 0 {
+			at += copy(dst[at:], c.Before)
+		}
+		at = putInt(dst, at, len(c.After))
+		at += copy(dst[at:], c.After)
 	}
 }
 
-func (c *Change) appendPlain(dst []byte, tag byte) []byte {
-	dst = append(dst, tag|byte(c.Op))
-	if tag&sameTable == 0 {
-		dst = appendStr(dst, c.Table)
+// putInt writes a varint at an offset, and returns the offset after it.
+func putInt(dst []byte, at, n int) int {
+	for ; n >= 0x80; at, n = at+1, n>>7 {
+		dst[at] = byte(n) | 0x80
 	}
-	return appendStr(appendStr(appendStr(dst, c.Key), c.Before), c.After)
+	dst[at] = byte(n)
+	return at + 1
+}
+
+// plain is extras() == 0, in a form that is inlined.
+func (c *Change) plain() bool {
+	return c.Schema == nil && c.Tx == nil && c.Snapshot == 0 &&
+		uint64(len(c.Unchanged)|len(c.Verbatim)|len(c.Place.Name))|c.Place.Offset|uint64(c.Place.Row) == 0
 }
 
 func (c *Change) extras() byte {
@@ -144,7 +164,12 @@ func (e *Encoder) Reset() {
 // Add adds c, whose Op must be valid.
 func (e *Encoder) Add(c *Change) {
 	extras := c.extras()
-	e.buf = c.appendPlain(e.buf, flag(e.count > 0 && c.Table == e.table, sameTable)|flag(extras != 0, hasExtras))
+	same := e.count > 0 && c.Table == e.table
+	e.buf = append(e.buf, byte(c.Op)|flag(same, sameTable)|flag(extras != 0, hasExtras))
+	if !same {
+		e.buf = appendStr(e.buf, c.Table)
+	}
+	e.buf = appendStr(appendStr(appendStr(e.buf, c.Key), c.Before), c.After)
 	e.table = c.Table
 	e.count++
 	if extras == 0 {

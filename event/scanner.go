@@ -25,6 +25,10 @@ func (s *scanner) byte() byte {
 }
 
 func (s *scanner) uint() uint64 {
+	if s.at < len(s.buf) && s.buf[s.at] < 0x80 {
+		s.at++
+		return uint64(s.buf[s.at-1])
+	}
 	v, n := binary.Uvarint(s.buf[s.at:])
 	if n <= 0 {
 		s.fail()
@@ -47,17 +51,26 @@ func (s *scanner) count() int {
 // str reads a string in place. It has no spare capacity, so that a consumer's
 // append cannot run into the next field.
 func (s *scanner) str() []byte {
-	var n int
-	if at := s.at; at < len(s.buf) && s.buf[at] < 0x80 && int(s.buf[at]) < len(s.buf)-at {
-		n, s.at = int(s.buf[at]), at+1
-	} else {
-		n = s.count()
-	}
+	n := s.count()
 	if n == 0 {
 		return nil
 	}
 	s.at += n
 	return s.buf[s.at-n : s.at : s.at]
+}
+
+// quick is str for a string of under 128 bytes, in a form that is inlined. It
+// reads nothing, and reports false, if the string is longer or malformed.
+func (s *scanner) quick(to *[]byte) bool {
+	rest := s.buf[s.at:]
+	if len(rest) == 0 || int(rest[0]) >= min(len(rest), 0x80) {
+		return false
+	}
+	end := int(rest[0]) + 1
+	if s.at += end; end > 1 {
+		*to = rest[1:end:end]
+	}
+	return true
 }
 
 func (s *scanner) strs(text func([]byte) string) []string {
