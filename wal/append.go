@@ -62,6 +62,9 @@ func (l *Log) write(ctx context.Context, payload int, flags uint32, fill func([]
 		}
 	}
 	s := ring.Owner
+	if offset/prefaultEvery != (offset+size)/prefaultEvery {
+		l.faultBell.Ring()
+	}
 
 	defer catchFault(trapFaults(), func(fault error) {
 		end, err = 0, unknownOutcome(l.fail(fmt.Errorf("%s: %w", s.path, fault)))

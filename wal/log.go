@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/vfs"
@@ -52,7 +51,6 @@ type Log struct {
 	// rolling is held to seal the last segment or to put one after it.
 	rolling sync.Mutex
 	closing atomic.Bool
-	rolled  time.Time
 
 	supply supply
 	used   atomic.Int64 // bytes on disk
@@ -64,16 +62,16 @@ type Log struct {
 	archived  []Extent   // in cdc/, oldest first
 	shelved   wake.Signal
 
-	syncBell, archiveBell, supplyBell wake.Bell
-	stop                              context.CancelFunc
-	background                        sync.WaitGroup
+	syncBell, archiveBell, supplyBell, faultBell wake.Bell
+	stop                                         context.CancelFunc
+	background                                   sync.WaitGroup
 }
 
 // Open opens the log in dir, which it creates or recovers as needed.
 func Open(dir string, opts Options) (_ *Log, err error) {
 	l := &Log{
 		opts: opts, dir: directory{opts.FS, dir},
-		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(),
+		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(), faultBell: wake.NewBell(),
 	}
 	l.group.done.L = &l.group.mu
 	_, _ = rand.Read(l.run[:]) // it never fails
@@ -96,6 +94,7 @@ func Open(dir string, opts Options) (_ *Log, err error) {
 	l.background.Go(func() { onBell(ctx, l.archiveBell, func() { _ = l.archive() }) })
 	// A failure to restock is met again, and reported, by the append that rolls.
 	l.background.Go(func() { onBell(ctx, l.supplyBell, func() { _ = l.restock() }) })
+	l.background.Go(func() { onBell(ctx, l.faultBell, l.prefault) })
 	return l, nil
 }
 

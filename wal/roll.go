@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"time"
 
 	"github.com/walrill/walrill/ringbuf"
 )
@@ -38,10 +37,6 @@ func (l *Log) roll(ctx context.Context, size int) (*ringbuf.Segment[*segment], i
 	// its frame. None can, as they all wait behind the one reserved here.
 	s.ring = l.ring.Rotate(s.frames(), s, size)
 	l.list(s)
-
-	now := time.Now()
-	l.supply.hot.Store(now.Sub(l.rolled) < hotSegment)
-	l.rolled = now
 	l.supplyBell.Ring()
 	return s.ring, 0, nil
 }

@@ -34,6 +34,8 @@ type segment struct {
 	freed   bool
 	dropped int // staging before this offset has been given back
 
+	ready int // the mapping, or under Fsync the file, is ready for frames up to here
+
 	sealedEnd atomic.Uint64 // 0 until it is sealed
 	named     bool          // its name is durable; for the sync's leader
 }
@@ -59,6 +61,9 @@ func (s *segment) sync(from, to uint64) error {
 	start, end := s.offset(from), s.offset(to)
 	if s.staging != nil {
 		if _, err := s.file.WriteAt(s.staging[start:end], start); err != nil {
+			return err
+		}
+		if err := s.prewrite(int(start), int(end)); err != nil {
 			return err
 		}
 		s.dropStaging(int(end))

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/edsrzf/mmap-go"
 
@@ -16,17 +15,12 @@ const (
 	// leaseSegments is how many segments' positions are leased at a time, so
 	// that a roll need not wait for the disk. A crash skips what is left.
 	leaseSegments = 64
-	// A segment that fills within hotSegment has its successor's pages faulted
-	// in beforehand. In a slower log they would be written out, as zeros,
-	// before they were used.
-	hotSegment = 2 * time.Second
 )
 
 // supply is what the next roll needs, made ready in the background.
 type supply struct {
 	mu    sync.Mutex
 	spare *segment
-	hot   atomic.Bool
 	files atomic.Uint64 // numbers temporary files
 
 	leasing sync.Mutex
@@ -86,9 +80,7 @@ func (l *Log) newSpare() (*segment, error) {
 		l.discard(s)
 		return nil, fullIfNoSpace(err)
 	}
-	if s.mapping != nil && l.supply.hot.Load() {
-		s.mapping.Populate()
-	}
+	s.prefault(0)
 	return s, nil
 }
 

@@ -22,7 +22,7 @@ func (f osFile) Allocate(size int64) error {
 	return f.Truncate(size)
 }
 
-func (m *osMapping) Populate() {}
+func (m *osMapping) Populate(int, int) {}
 
 func (m *osMapping) Sync(from, to int) error {
 	if err := m.msync(from, to); err != nil {

@@ -27,14 +27,8 @@ func restart(call func() error) error {
 	}
 }
 
-func (m *osMapping) Populate() {
-	// In steps, because each call holds up every mmap and munmap of the process.
-	const step = 2 << 20
-	for at := 0; at < len(m.mem); at += step {
-		if unix.Madvise(m.mem[at:min(at+step, len(m.mem))], unix.MADV_POPULATE_WRITE) != nil {
-			return
-		}
-	}
+func (m *osMapping) Populate(from, to int) {
+	_ = unix.Madvise(m.mem[from:to], unix.MADV_POPULATE_WRITE) // kernels before 5.14 refuse
 }
 
 func (m *osMapping) Sync(from, to int) error { return m.msync(from, to) }

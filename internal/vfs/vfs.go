@@ -69,8 +69,9 @@ type File interface {
 // Mapping is a file in memory.
 type Mapping interface {
 	Bytes() []byte
-	// Populate faults every page in, ready for stores. It is only a hint.
-	Populate()
+	// Populate faults pages in, ready for stores, from an offset on a page
+	// boundary up to another. It is only a hint.
+	Populate(from, to int)
 	// Sync makes the bytes from one offset up to another durable.
 	Sync(from, to int) error
 	// Unmap leaves what was stored to the file's Sync.
