@@ -31,6 +31,7 @@ type feedMaker struct {
 	name       string
 	setups     []feedSetup
 	appendOnly bool
+	writes     int // more bytes than it can write in a second
 }
 
 type feedSetup struct {
@@ -96,6 +97,8 @@ func engineSuite() harness.Suite {
 	}
 }
 
+const engineWrites, peerWrites = 4 << 30, 512 << 20
+
 func floodTime(r *harness.Run) time.Duration { return r.Duration(100*time.Millisecond, time.Second) }
 
 // A feedTrial measures one setup, and returns its figure and a note.
@@ -111,11 +114,12 @@ func feedLagCase(name, title string, c peers.Config, targets ...harness.Target) 
 
 func withFeeds(c harness.Case, config peers.Config, trial feedTrial) harness.Case {
 	c.Headline, c.Isolated = true, true
-	c.Ours = feedMaker{setups: []feedSetup{{open: openEngineFeed}}}.best(c.Unit, config, trial)
+	c.Ours = feedMaker{setups: []feedSetup{{open: openEngineFeed}}, writes: engineWrites}.best(c.Unit, config, trial)
 	for _, p := range enginePeers() {
 		if p.name == "channel" && config.Sync {
 			continue
 		}
+		p.writes = peerWrites
 		measure := p.best(c.Unit, config, trial)
 		c.Peers = append(c.Peers, harness.Contender{Name: p.name, Measure: func(r *harness.Run) (float64, error) {
 			defer debug.SetGCPercent(debug.SetGCPercent(400)) // the peers allocate, and gain by it
@@ -167,6 +171,9 @@ func feedRate(r *harness.Run, m feedMaker, open peers.Opener, c peers.Config) (f
 	l, err := openFeedLoad(open, c, !m.appendOnly)
 	if err != nil {
 		return 0, "", err
+	}
+	if !c.Sync {
+		r.WarmMemory(m.writes)
 	}
 	res, err := l.measureFlood(r.Context(), c, floodTime(r))
 	note := res.Cost(res.events)

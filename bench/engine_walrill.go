@@ -113,6 +113,7 @@ func engineIdle(r *harness.Run) (float64, error) {
 func engineFanOut(consumers int) harness.Measure {
 	return func(r *harness.Run) (float64, error) {
 		return withEngineLoad(r, consumers, func(l *feedLoad, _ *walrill.Engine) (float64, error) {
+			r.WarmMemory(engineWrites)
 			res, err := l.measureFlood(r.Context(), peers.Config{Producers: 1, Batch: 1}, floodTime(r))
 			r.Notef("%s until all had seen all; %s", harness.Rate("events").Format(res.Rate(res.events)), res.Cost(res.events))
 			return float64(res.events) / res.appending.Seconds(), err

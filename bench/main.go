@@ -36,6 +36,7 @@ func benchMain() (err error) {
 	pflag.StringSliceVar(&o.Cases, "case", nil, "run only these cases")
 	pflag.StringSliceVar(&o.Contenders, "contender", nil, "run only these contenders; ours is "+harness.Ours)
 	pflag.BoolVar(&o.Quick, "quick", false, "use small sizes")
+	pflag.BoolVar(&o.Cold, "cold", false, "do not touch and free memory before a one-second run")
 	pflag.IntVar(&o.Repeat, "repeat", 1, "report the median of so many runs")
 	pflag.StringVar(&o.Dir, "dir", "", "put data in this `directory`, on the disk to test (default: the temporary one)")
 	pflag.StringVar(&o.Charts, "charts", "", "write SVG charts of the headline cases to this `directory`")

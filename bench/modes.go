@@ -147,6 +147,7 @@ func producersRate(stall bool) harness.Measure {
 					}))
 				}()
 			}
+			r.WarmMemory(engineWrites)
 			res, err := l.measureFlood(r.Context(), peers.Config{Producers: 4, Batch: 1}, floodTime(r))
 			return float64(res.events) / res.appending.Seconds(), err
 		})

@@ -19,7 +19,7 @@ type job struct {
 	Suite, Program  string
 	Case, Contender string
 	Dir, ResultFile string
-	Quick           bool
+	Quick, Cold     bool
 }
 
 func (j job) command(ctx context.Context, args ...string) *exec.Cmd {
@@ -41,7 +41,7 @@ func (r *Run) Command(program string, args ...string) *exec.Cmd {
 // isolate takes a measurement in a child process.
 func (r *Run) isolate(caseName, contender string) (float64, error) {
 	j := job{
-		Suite: r.suite, Case: caseName, Contender: contender, Quick: r.Quick,
+		Suite: r.suite, Case: caseName, Contender: contender, Quick: r.Quick, Cold: r.cold,
 		Dir: r.Dir, ResultFile: filepath.Join(r.Dir, "result"),
 	}
 	if err := j.command(r.ctx).Run(); err != nil {
@@ -91,7 +91,7 @@ func (j job) do(ctx context.Context, s Suite) error {
 			if c.Name != j.Case || who.Name != j.Contender {
 				continue
 			}
-			text, err := json.Marshal(Options{Dir: j.Dir, Quick: j.Quick}.measure(ctx, s.Name, who))
+			text, err := json.Marshal(Options{Dir: j.Dir, Quick: j.Quick, Cold: j.Cold}.measure(ctx, s.Name, who))
 			if err != nil {
 				return err
 			}

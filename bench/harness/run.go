@@ -19,6 +19,7 @@ type Run struct {
 	// Dir is an empty directory on the disk under test. It is removed afterwards.
 	Dir string
 
+	cold     bool
 	ctx      context.Context
 	suite    string
 	notes    []string
@@ -59,7 +60,7 @@ func (o Options) with(ctx context.Context, suite string, f func(*Run) error) err
 		return fmt.Errorf("%w; name a writable directory with --dir", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	r := &Run{Quick: o.Quick, Dir: dir, ctx: ctx, suite: suite}
+	r := &Run{Quick: o.Quick, cold: o.Cold, Dir: dir, ctx: ctx, suite: suite}
 	err = f(r)
 	cancel()
 	for _, cleanup := range slices.Backward(r.cleanups) {

@@ -19,6 +19,7 @@ type Options struct {
 	Suites, Cases, Contenders []string
 
 	Quick     bool
+	Cold      bool   // see Run.WarmMemory
 	Repeat    int    // the median of so many measurements is reported
 	InProcess bool   // ignore Case.Isolated, so that a profile sees the work
 	Dir       string // where to make data directories; empty for the system's
