@@ -235,3 +235,15 @@ func TestEveryCommandHasHelpAndDocs(t *testing.T) {
 		s.contains(out, want)
 	}
 }
+
+func TestAMisplacedURLShowsNoSecret(t *testing.T) {
+	s := newSandbox(t)
+	for _, arg := range []string{
+		"--from counter://u:hunter2@h/db", "--from counter://u:hunter2@h/db?rows=1", "--from counter://u:hunter2=x@h",
+		"--from:counter://u:hunter2@h", "-fcounter://u:hunter2@h", "-ccounter://u@h?password=hunter2", "https://h/hooks/hunter2",
+	} {
+		if _, stderr := s.run(2, "run --dir ~/d", arg); strings.Contains(stderr, "hunter2") {
+			t.Errorf("%s: %s", arg, stderr)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -14,7 +15,6 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/progress"
 	"github.com/walrill/walrill/internal/suggest"
 )
@@ -203,13 +203,27 @@ func usagef(format string, args ...any) error { return usage(fmt.Errorf(format, 
 // system repeat an argument that they cannot use, and it may be a URL that
 // was put in the wrong place.
 func hideSecrets(text string, args []string) string {
+	hide := func(secret, shown string) {
+		quoted := strconv.Quote(secret)
+		text = strings.NewReplacer(secret, shown, quoted[1:len(quoted)-1], shown).Replace(text)
+	}
 	for _, arg := range args {
-		if strings.HasPrefix(arg, "-") {
-			_, arg, _ = strings.Cut(arg, "=")
+		if !strings.Contains(arg, "://") && (!strings.Contains(arg, ":") || !strings.Contains(arg, "@")) {
+			continue
 		}
-		if strings.Contains(arg, "://") || strings.Contains(arg, ":") && strings.Contains(arg, "@") {
-			quoted := fmt.Sprintf("%q", arg)
-			text = strings.NewReplacer(arg, params.Redact(arg), quoted[1:len(quoted)-1], params.Redact(arg)).Replace(text)
+		name, value, _ := strings.Cut(arg, "=")
+		switch colon := strings.Index(name, ":"); {
+		case !strings.HasPrefix(arg, "-"):
+			hide(arg, shownURL(arg))
+		case colon < 0:
+			hide(value, shownURL(value))
+		default:
+			// The URL has run into its flag, as in "--from URL" given as one
+			// argument. The message may hold all of it, or all up to an =.
+			hide(arg[colon:], ":...")
+			if strings.Trim(name[colon:], ":/") != "" {
+				hide(name[colon:], ":...")
+			}
 		}
 	}
 	return text
