@@ -183,6 +183,15 @@ func cutLargeTransaction(t *testing.T, seed int) {
 	}
 }
 
+func TestALargeTransactionShowsWhileItArrives(t *testing.T) {
+	e := open(t, t.TempDir(), Options{})
+	var before SourceStats
+	must(t, e.Capture(bounded(t), "s", bigTx(0, 8000, func() { before = sourceStats(e) })))
+	if after := sourceStats(e); before.Arriving < 7000 || before.Arriving > 8000 || after.Arriving != 0 || after.Changes != 8000 {
+		t.Fatalf("the status was %+v before the commit, and %+v after", before, after)
+	}
+}
+
 func TestAbandonedSpoolIsDropped(t *testing.T) {
 	e := open(t, t.TempDir(), Options{})
 	err := e.Capture(bounded(t), "s", bigTx(0, 5000, func() { panic("bug") }))

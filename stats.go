@@ -33,7 +33,8 @@ type (
 	// SourceStats describes one source: its Name, its sources.Progress, its
 	// LagSeconds behind the database, the Error that it is retrying or was
 	// stopped by, its LastError and LastErrorTime, how many Changes and Retries
-	// it has had, and how many snapshot Requests it has yet to take on.
+	// it has had, how many changes of a large transaction are Arriving, and how
+	// many snapshot Requests it has yet to take on.
 	SourceStats = capture.Status
 )
 

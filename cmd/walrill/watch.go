@@ -93,6 +93,9 @@ type tracker struct {
 	mark  string
 	since time.Time
 
+	changes  uint64
+	furthest int64 // the most that were arriving since changes last moved
+
 	catchingUp bool
 	startedAt  walrill.Position
 }
@@ -107,14 +110,25 @@ func (t *tracker) stalledFor(s sighting, now time.Time) time.Duration {
 func (t *tracker) observe(stats walrill.Stats, j *job, once bool) sighting {
 	if j.role == "source" {
 		s, _ := findSourceStats(stats, j.name)
-		return observeSource(s, stats.Error, once)
+		return t.observeSource(s, stats, once)
 	}
 	c, _ := findConsumerStats(stats, j.name)
 	return t.observeConsumer(c, once)
 }
 
-func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
-	seen := sighting{mark: fmt.Sprint(s.Changes, s.RowsDone), trouble: s.Error}
+func (t *tracker) observeSource(s walrill.SourceStats, stats walrill.Stats, once bool) sighting {
+	// A transaction that keeps breaking off gets on only by coming further than before.
+	if s.Changes != t.changes {
+		t.changes, t.furthest = s.Changes, 0
+	}
+	t.furthest = max(t.furthest, s.Arriving)
+	seen := sighting{mark: fmt.Sprint(s.Changes, s.RowsDone, t.furthest), trouble: s.Error}
+	if s.Phase == sources.Paused {
+		// It gets on for as long as the consumers that it waits for do.
+		for _, c := range stats.Consumers {
+			seen.mark += fmt.Sprint(" ", c.Position, c.Events)
+		}
+	}
 	if s.Phase == sources.Snapshotting || s.Phase == sources.Streaming || s.Phase == sources.Paused {
 		seen.state = string(s.Phase) // the engine logs retries itself
 	}
@@ -123,7 +137,7 @@ func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
 		seen.mark += s.Place
 		switch {
 		case s.Phase == sources.Paused:
-			seen.trouble = "it is paused: " + logError
+			seen.trouble = "it is paused: " + stats.Error
 		case s.LastError != "":
 			seen.trouble = "its last error was: " + s.LastError
 		default:
@@ -132,6 +146,8 @@ func observeSource(s walrill.SourceStats, logError string, once bool) sighting {
 	}
 	if s.Phase == sources.Snapshotting {
 		seen.task = &progress.Task{Name: "snapshot " + s.Name, Done: s.RowsDone, Total: s.RowsTotal}
+	} else if s.Arriving > 0 {
+		seen.task = &progress.Task{Name: "large transaction " + s.Name, Done: s.Arriving}
 	}
 	return seen
 }

@@ -34,7 +34,9 @@ type Status struct {
 	LastErrorTime time.Time `json:"last_error_time,omitzero"`
 
 	Changes uint64 `json:"changes"`
-	Retries uint64 `json:"retries"`
+	// Arriving counts the changes so far of large transactions that are not yet whole.
+	Arriving int64  `json:"arriving,omitempty"`
+	Retries  uint64 `json:"retries"`
 	// Requests counts the snapshot requests that it has not yet taken on.
 	Requests int `json:"requests,omitempty"`
 }
@@ -93,7 +95,7 @@ func Published(meta metastore.Store, hostAlive bool) ([]Status, error) {
 func halted(statuses []Status) []Status {
 	for i := range statuses {
 		if s := &statuses[i]; s.Phase != sources.Finished && s.Phase != sources.Failed {
-			s.Phase, s.LagSeconds = sources.Stopped, 0
+			s.Phase, s.LagSeconds, s.Arriving = sources.Stopped, 0, 0
 		}
 	}
 	return statuses

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill/event"
@@ -26,6 +27,7 @@ type runner struct {
 	logger   *slog.Logger
 	waiting  wake.Bell
 	requests requests
+	arriving atomic.Int64 // the changes in spools
 
 	mu      sync.Mutex
 	status  Status
@@ -164,7 +166,7 @@ func (r *runner) snapshot() Status {
 	if !r.behindSince.IsZero() {
 		lag += time.Since(r.behindSince)
 	}
-	status.LagSeconds = lag.Round(time.Millisecond).Seconds()
+	status.LagSeconds, status.Arriving = lag.Round(time.Millisecond).Seconds(), r.arriving.Load()
 	if r.paused > 0 {
 		status.Phase = sources.Paused
 	}

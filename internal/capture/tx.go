@@ -34,6 +34,7 @@ type tx struct {
 	spillAt int // 0 keeps it in one frame
 	encoder *event.Encoder
 	spool   *wal.Spool
+	spooled int64 // the changes in it
 	changes int
 	when    time.Time // it committed in the database
 	over    bool
@@ -88,6 +89,9 @@ func (t *tx) spill(ctx context.Context, h event.Header) error {
 		}
 		if err = t.spool.Append(size, fill); errors.Is(err, wal.ErrTooLarge) {
 			return retry.Permanent(err)
+		} else if err == nil {
+			t.spooled += int64(t.encoder.Count())
+			s.arriving.Add(int64(t.encoder.Count()))
 		}
 		return err
 	})
@@ -164,6 +168,7 @@ func (t *tx) Abort() {
 func (t *tx) dropSpool() {
 	if _, mine := t.session.spools.LoadAndDelete(t); mine {
 		t.spool.Abort()
+		t.session.arriving.Add(-t.spooled)
 	}
 }
 
