@@ -2,6 +2,8 @@ package walrill
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -97,8 +99,8 @@ func (e *Engine) Stats() Stats {
 	consumers, err := e.meta.Consumers()
 	live := map[string]*delivery{}
 	for i, c := range consumers {
-		if d := e.delivery(c.Name); d != nil {
-			live[c.Name] = d
+		d := e.delivery(c.Name)
+		if live[c.Name] = d; d != nil {
 			if now, ok := d.Status(); ok {
 				consumers[i] = now
 			}
@@ -111,6 +113,8 @@ func (e *Engine) Stats() Stats {
 			s.Consumers[i].Delivery = d.Delivery()
 		}
 	}
+	s.Consumers = append(s.Consumers, e.failingWithoutCursor(live)...)
+	slices.SortFunc(s.Consumers, func(a, b ConsumerStats) int { return cmp.Compare(a.Name, b.Name) })
 	if err := cmp.Or(e.log.Err(), e.keeper.Full(), err); err != nil {
 		s.Error = err.Error()
 	}
@@ -118,6 +122,22 @@ func (e *Engine) Stats() Stats {
 	s.AppendedBytes, s.Syncs = e.log.Appended(), e.log.Syncs()
 	s.Sources = append(s.Sources, e.sources.Statuses()...)
 	return s
+}
+
+// failingWithoutCursor describes the consumers that are being retried and are
+// not among known. One that is new to a trimmed log has no cursor until its
+// destination has said where it stands.
+func (e *Engine) failingWithoutCursor(known map[string]*delivery) (all []ConsumerStats) {
+	e.mu.Lock()
+	running := maps.Clone(e.consumers)
+	e.mu.Unlock()
+	for name, d := range running {
+		_, listed := known[name]
+		if err := d.Failure(); err != nil && !listed && !d.ended.Load() {
+			all = append(all, ConsumerStats{Name: name, Mode: Background, Error: fmt.Sprintf("%.2000s", err.Error())})
+		}
+	}
+	return all
 }
 
 func newStats(log wal.Source, layout wal.Layout, meta metastore.Store, consumers []metastore.Consumer) Stats {

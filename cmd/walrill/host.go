@@ -112,7 +112,9 @@ func (h *host) awaitConsumers(ctx context.Context) {
 	defer cancel()
 	for _, j := range h.consuming {
 		for j.running() {
-			c, holds := findConsumerStats(h.engine.Stats(), j.name)
+			stats := h.engine.Stats()
+			c, listed := findConsumerStats(stats, j.name)
+			holds := listed && (c.Error == "" || c.Position >= stats.Oldest) // a failure is listed with no cursor too
 			if holds && (c.Mode != walrill.Stopped || c.OnlineStopped) || retry.Sleep(ctx, 2*time.Millisecond) != nil {
 				break
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/sources"
 )
 
 // A job is a source or a consumer at work.
@@ -41,12 +43,35 @@ func (p *pipeline) startJob(ctx context.Context, s *spec, run func(context.Conte
 			return // we stopped it
 		}
 		j.err = j.explain(err)
-		if len(p.sources) > 1 || len(p.consumers) > 1 {
-			// The exit status may be a long way off.
-			p.logger().Error("stopped for good; the others go on", j.role, j.name, "error", j.err.Error())
-		}
+		p.failures.Store(j, time.Now().UTC())
 	}()
 	return j
+}
+
+// withFailures adds to stats the failures that the log has no record of: a job
+// that was given up on, or that ended before it had a cursor.
+func (p *pipeline) withFailures(stats walrill.Stats) walrill.Stats {
+	for key, value := range p.failures.Range {
+		j, at := key.(*job), value.(time.Time)
+		text := j.err.Error()
+		if j.role == "source" {
+			if i := slices.Index(sourceNames(stats.Sources), j.name); i >= 0 {
+				s := &stats.Sources[i]
+				s.Phase, s.Error = sources.Failed, cmp.Or(s.Error, text)
+			}
+			continue
+		}
+		i := slices.Index(consumerNames(stats.Consumers), j.name)
+		if i < 0 {
+			i, stats.Consumers = len(stats.Consumers), append(stats.Consumers, walrill.ConsumerStats{Name: j.name, Mode: walrill.Stopped})
+		}
+		// In any other mode, another process has taken it on.
+		if c := &stats.Consumers[i]; c.Mode == walrill.Stopped && c.Error == "" {
+			c.Error, c.LastError, c.LastErrorTime = text, text, at
+		}
+	}
+	slices.SortFunc(stats.Consumers, func(a, b walrill.ConsumerStats) int { return cmp.Compare(a.Name, b.Name) })
+	return stats
 }
 
 // explain adds the job's name, and remedies that only the command line has.

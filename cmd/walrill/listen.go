@@ -62,7 +62,7 @@ func (s *server) serve(stats func() walrill.Stats) {
 	process := prometheus.NewRegistry()
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.http = http.Server{
-		Handler: monitor.NewHandler(stats, monitor.Options{
+		Handler: monitor.NewHandler(func() walrill.Stats { return s.pipeline.withFailures(stats()) }, monitor.Options{
 			StuckAfter: s.pipeline.stuckAfter, DeadLetters: s.pipeline.deadLetters(), MoreMetrics: process,
 		}),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,

@@ -121,6 +121,9 @@ func (c *counter) Run(ctx context.Context, log sources.Log) error {
 
 // openBroken opens a destination whose host says how it fails.
 func openBroken(t target) (consumer.Consumer, error) {
+	if t.URL == "broken://resume" {
+		return unreachable{}, nil
+	}
 	return consumer.Func(func(ctx context.Context, _ []walrill.Event) error {
 		switch t.URL {
 		case "broken://refuse":
@@ -131,6 +134,13 @@ func openBroken(t target) (consumer.Consumer, error) {
 		<-ctx.Done()
 		return ctx.Err()
 	}), nil
+}
+
+// An unreachable destination stores a cursor, and cannot be asked for it.
+type unreachable struct{ consumer.Func }
+
+func (unreachable) Resume(context.Context) (cursor walrill.Cursor, _ error) {
+	return cursor, errors.New("no route to host")
 }
 
 // A place to run commands in. In their arguments, ~ stands for its directory.

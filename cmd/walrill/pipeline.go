@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,6 +39,7 @@ type pipeline struct {
 
 	sources   []*sourceSpec
 	consumers []*consumerSpec
+	failures  sync.Map // when each failed *job ended
 }
 
 func newPipeline(a *app) *pipeline {

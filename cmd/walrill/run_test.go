@@ -143,6 +143,32 @@ consumers:
 	s.contains(table, "not running", "no such table")
 }
 
+func TestAFailureBeforeThereIsACursorIsNotHidden(t *testing.T) {
+	s := newSandbox(t)
+	const config = "dir: d\nsegment_size: 64KiB\nretain_bytes: 0\nlisten: 0\ndrain_timeout: 50ms\n"
+	s.write("w.yaml", config+"sources: {s: 'counter://h?rows=20&pad=20000'}\nconsumers: {good: 'file:out'}")
+	first := s.command("run --config ~/w.yaml").start()
+	s.await("the log is trimmed", func() bool { return dirStats(s.path("d"))().Oldest > 0 })
+	first.signal(syscall.SIGTERM).exits(0)
+
+	s.write("w.yaml", config+"consumers: {good: 'file:out', late: 'file:late', down: 'broken://resume'}")
+	p := s.command("run --config ~/w.yaml").start()
+	url := p.says(`url=(http://127\.0\.0\.1:\d+/)`)
+	s.await("/readyz gives both reasons", func() bool {
+		_, reasons := get(t, url+"readyz")
+		return strings.Contains(reasons, "consumer late: it has stopped") && strings.Contains(reasons, "no route to host")
+	})
+	p.signal(syscall.SIGTERM).exits(1)
+}
+
+func TestTheOnlySourceFailsAloudWhileItsConsumerIsBehind(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --dir ~/d --once --from counter://h?rows=1")
+	p := s.command("run --dir ~/d --from counter://refuse --to broken://hang --drain-timeout 50ms").start()
+	p.says("wrong password")
+	p.signal(syscall.SIGTERM).exits(1)
+}
+
 func TestSIGTERMDrainsAndCheckpoints(t *testing.T) {
 	s := newSandbox(t)
 	s.run(0, "run --dir ~/d --once --name other --to file:~/out --from counter://h?rows=300&pad=2000")

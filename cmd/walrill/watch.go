@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/walrill/walrill"
@@ -53,10 +54,15 @@ func (p *pipeline) look(stats walrill.Stats, all jobs, trackers []tracker) time.
 	var tasks []progress.Task
 	pause := idleWatchEvery
 	for i, j := range all {
+		t := &trackers[i]
 		if !j.running() {
+			// While any other runs, the exit status may be a long way off.
+			if j.err != nil && !t.reported && slices.ContainsFunc(all, (*job).running) {
+				t.reported = true
+				p.logger().Error("stopped for good; the others go on", j.role, j.name, "error", j.err.Error())
+			}
 			continue
 		}
-		t := &trackers[i]
 		seen := t.observe(stats, j, p.once)
 		if seen.state != t.state && seen.state != "" {
 			t.state = seen.state
@@ -89,9 +95,10 @@ type sighting struct {
 
 // A tracker follows one job from look to look.
 type tracker struct {
-	state string // as last logged
-	mark  string
-	since time.Time
+	state    string // as last logged
+	reported bool   // its failure is logged
+	mark     string
+	since    time.Time
 
 	changes  uint64
 	furthest int64 // the most that were arriving since changes last moved
