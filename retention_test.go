@@ -122,7 +122,9 @@ func TestTheCapRefusesAndDropsNothing(t *testing.T) {
 		e := open(t, dir, opts)
 		must(t, e.SetCursor("sleeper", 0))
 		consume(t, e, "quick", new(recorder))
-		n, err := fill(t, e, 0)
+		n, _ := fill(t, e, 0)
+		must(t, e.Wait(bounded(t), "quick", Newest))
+		n, err := fill(t, e, n)
 		if !strings.Contains(err.Error(), `"sleeper"`) || !strings.Contains(e.Stats().Error, `"sleeper"`) {
 			t.Errorf("the error does not name the consumer: %v", err)
 		}
