@@ -161,7 +161,9 @@ func (t *tenure) supervise(ctx context.Context) {
 	if t.cfg.Role == Backup {
 		every = standbyPoll // a host may be waiting
 	}
-	tick := time.NewTicker(every)
+	// On the clock's own beat, so that all consumers of a process wake it once.
+	untilBeat := func() time.Duration { return every - time.Duration(time.Now().UnixNano())%every }
+	tick := time.NewTimer(untilBeat())
 	defer tick.Stop()
 	var last time.Time
 	var failing bool
@@ -171,6 +173,7 @@ func (t *tenure) supervise(ctx context.Context) {
 			return
 		case <-t.nudge:
 		case now := <-tick.C:
+			tick.Reset(untilBeat())
 			t.probe()
 			if t.review(event.Position(t.delivered.Load())) == metastore.Stopped {
 				t.leave.Ring()

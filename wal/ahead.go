@@ -5,8 +5,8 @@ package wal
 // they are still in the processor's cache when they are used, and a slow log
 // has few to write out as zeros.
 const (
-	prefaultEvery = 1 << 20
-	prefaultAhead = 4 << 20
+	prefaultEvery = 2 << 20
+	prefaultAhead = 8 << 20
 )
 
 func (l *Log) prefault() {
@@ -15,7 +15,8 @@ func (l *Log) prefault() {
 	}
 }
 
-// prefault readies the pages after an offset. Calls do not overlap.
+// prefault readies the pages after an offset, and evicts those well before it,
+// which keeps the process small and their writeback cheap. Calls do not overlap.
 func (s *segment) prefault(offset int) {
 	if s.mapping == nil || !s.memory.TryRLock() {
 		return
@@ -23,7 +24,14 @@ func (s *segment) prefault(offset int) {
 	defer s.memory.RUnlock()
 	offset -= offset % prefaultEvery
 	from, to := max(s.ready, offset+min(offset, prefaultEvery)), min(offset+prefaultAhead, int(s.size))
-	if !s.freed && from < to {
+	if s.freed {
+		return
+	}
+	if behind := offset - prefaultAhead; behind > s.evicted {
+		s.mapping.Evict(s.evicted, behind)
+		s.evicted = behind
+	}
+	if from < to {
 		s.mapping.Populate(from, to)
 		s.ready = to
 	}

@@ -24,6 +24,8 @@ func (f osFile) Allocate(size int64) error {
 
 func (m *osMapping) Populate(int, int) {}
 
+func (m *osMapping) Evict(int, int) {}
+
 func (m *osMapping) Sync(from, to int) error {
 	if err := m.msync(from, to); err != nil {
 		return err

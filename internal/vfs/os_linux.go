@@ -31,6 +31,8 @@ func (m *osMapping) Populate(from, to int) {
 	_ = unix.Madvise(m.mem[from:to], unix.MADV_POPULATE_WRITE) // kernels before 5.14 refuse
 }
 
+func (m *osMapping) Evict(from, to int) { _ = unix.Madvise(m.mem[from:to], unix.MADV_DONTNEED) }
+
 func (m *osMapping) Sync(from, to int) error { return m.msync(from, to) }
 
 func (m *osMapping) Unmap() error { return m.mem.Unmap() }

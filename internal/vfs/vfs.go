@@ -72,6 +72,9 @@ type Mapping interface {
 	// Populate faults pages in, ready for stores, from an offset on a page
 	// boundary up to another. It is only a hint.
 	Populate(from, to int)
+	// Evict takes such pages out of the process, and leaves them to the page
+	// cache. It is only a hint too.
+	Evict(from, to int)
 	// Sync makes the bytes from one offset up to another durable.
 	Sync(from, to int) error
 	// Unmap leaves what was stored to the file's Sync.
