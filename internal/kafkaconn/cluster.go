@@ -55,9 +55,8 @@ func (c *Cluster) Read(rawURL string) (*params.Query, error) {
 	if len(c.Nodes) == 0 {
 		c.Nodes = from.Nodes
 	}
-	// The client's own complaint would quote the node, and so any password in it.
-	if slices.ContainsFunc(c.Nodes, func(node string) bool { return strings.ContainsAny(node, "@/") }) {
-		return nil, fmt.Errorf("%w: write each of nodes as host:port; the URL's login is used for all", params.ErrInvalid)
+	if err := params.CheckNodes(c.Nodes); err != nil {
+		return nil, err
 	}
 	c.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "9092"))}, c.Nodes...)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, from.ConnectTimeout, 10*time.Second)

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"net"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -57,9 +56,8 @@ func (s *Server) Read(rawURL string) (*params.Query, error) {
 	if len(s.Nodes) == 0 {
 		s.Nodes = from.Nodes
 	}
-	// The client's own complaint would quote the node, and so any password in it.
-	if slices.ContainsFunc(s.Nodes, func(node string) bool { return strings.ContainsAny(node, "@/") }) {
-		return nil, fmt.Errorf("%w: write each of nodes as host:port; the URL's login is used for all", params.ErrInvalid)
+	if err := params.CheckNodes(s.Nodes); err != nil {
+		return nil, err
 	}
 	s.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222"))}, s.Nodes...)
 	s.user, s.Stream, s.Credentials = u.User, cmp.Or(s.Stream, from.Stream), cmp.Or(s.Credentials, from.Credentials)
