@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -107,7 +108,7 @@ func (l *Log) flush() error {
 	l.group.scratch = segments
 	defer clear(segments)
 
-	named, sealed := true, false
+	named := true
 	for _, s := range segments {
 		// Read before the sync: what is written during it is not covered.
 		written := s.written()
@@ -127,10 +128,7 @@ func (l *Log) flush() error {
 	}
 	l.durable.Store(durable)
 	l.synced.Fire()
-	for _, s := range segments {
-		sealed = sealed || s.sealedEnd.Load() != 0
-	}
-	if sealed {
+	if slices.ContainsFunc(segments, func(s *segment) bool { return s.sealedEnd.Load() != 0 }) {
 		l.archiveBell.Ring()
 	}
 	return nil
