@@ -29,8 +29,8 @@ func newSnapshot(a *app) *cobra.Command {
 under way. The request is kept in the data directory: a running source takes it
 at once, and a stopped one when it next runs. Follow it with walrill status.
 
-By default streaming waits, and each whole table starts with a truncate. With
---incremental, streaming goes on and nothing is truncated.`,
+By default the tables' changes wait, and each whole table starts with a
+truncate. With --incremental, streaming goes on and nothing is truncated.`,
 		Example: `  walrill snapshot --dir data --tables public.orders
   walrill snapshot --dir data --incremental --where "public.orders=id > 1000"
   walrill snapshot pause --dir data --source shop`,
