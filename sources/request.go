@@ -19,7 +19,7 @@ type Request struct {
 	// Tables are the tables meant: all that the source captures, if empty.
 	Tables Tables `json:"tables,omitempty"`
 	// Incremental keeps streaming going while the rows are read. Otherwise
-	// streaming waits, and each whole table starts with a Truncate.
+	// the tables' changes wait, and each whole table starts with a Truncate.
 	Incremental bool `json:"incremental,omitempty"`
 	// Where limits the rows read, by table name or pattern. A condition is in
 	// the database's own language and runs with the source's privileges.
@@ -44,3 +44,16 @@ const (
 	SnapshotInitialOnly SnapshotMode = "initial_only" // on the first run, then finish
 	SnapshotNever       SnapshotMode = "never"        // stream from the first run on
 )
+
+// A SnapshotQuestion asks a source's CustomSnapshot function whether
+// a table's rows are to be copied.
+type SnapshotQuestion struct {
+	Table string
+	New   bool // the source has not captured this table before
+}
+
+// A SnapshotAnswer answers a SnapshotQuestion.
+type SnapshotAnswer struct {
+	Copy  bool   // a table that is not new starts with a Truncate
+	Where string // a condition besides those of the source's Where
+}

@@ -38,7 +38,7 @@ type Config struct {
 	// CustomSnapshot, if set, takes the place of Snapshot. It is asked about each
 	// table when a Capture starts, unless its copy is under way, and about each
 	// that appears with its rows later. Lost history copies whatever it says.
-	CustomSnapshot func(context.Context, SnapshotQuestion) (SnapshotAnswer, error)
+	CustomSnapshot func(context.Context, sources.SnapshotQuestion) (sources.SnapshotAnswer, error)
 	// SnapshotReaders (snapshot_readers) is how many splits are read at once,
 	// each on its own connection: 4 by default, and at most 64.
 	SnapshotReaders int
@@ -71,18 +71,6 @@ type Config struct {
 	ConnectTimeout time.Duration // connect_timeout: 10 s
 	RequestTimeout time.Duration // request_timeout: how long a query may be silent, 5 min
 	StallTimeout   time.Duration // stall_timeout: how long the binlog may be, 30 s; at least 1 s
-}
-
-// A SnapshotQuestion asks whether a table's rows are to be copied.
-type SnapshotQuestion struct {
-	Table string
-	New   bool // the source has not captured this table before
-}
-
-// A SnapshotAnswer answers a SnapshotQuestion.
-type SnapshotAnswer struct {
-	Copy  bool   // a table that is not new starts with a Truncate
-	Where string // a condition besides those of Config.Where
 }
 
 // Validate reports what is wrong with c, without connecting.

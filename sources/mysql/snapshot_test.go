@@ -15,7 +15,6 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/testenv"
 	"github.com/walrill/walrill/sources"
-	"github.com/walrill/walrill/sources/mysql"
 )
 
 func hasReads(b sources.Batch) bool {
@@ -245,8 +244,8 @@ func TestSnapshotModes(t *testing.T) {
 	never, always := db.newCapture("snapshot=never"), db.newCapture("snapshot=always")
 	filtered := db.newCapture("where.t=" + url.QueryEscape("id = 2 OR id = 7 -- only these"))
 	custom := db.newCapture("")
-	custom.config.CustomSnapshot = func(_ context.Context, q mysql.SnapshotQuestion) (mysql.SnapshotAnswer, error) {
-		return mysql.SnapshotAnswer{Copy: !q.New, Where: "id = 1"}, nil
+	custom.config.CustomSnapshot = func(_ context.Context, q sources.SnapshotQuestion) (sources.SnapshotAnswer, error) {
+		return sources.SnapshotAnswer{Copy: !q.New, Where: "id = 1"}, nil
 	}
 	all := []*capture{never, always, filtered, custom}
 	for _, c := range all {

@@ -132,11 +132,11 @@ func (r *run) reconcile(ctx context.Context, listed []listing, reload, opening b
 }
 
 // ask says whether a table is to be copied.
-func (r *run) ask(ctx context.Context, t myconn.Table, isNew bool) (SnapshotAnswer, error) {
+func (r *run) ask(ctx context.Context, t myconn.Table, isNew bool) (sources.SnapshotAnswer, error) {
 	if r.CustomSnapshot == nil {
-		return SnapshotAnswer{Copy: isNew && r.Snapshot != sources.SnapshotNever}, nil
+		return sources.SnapshotAnswer{Copy: isNew && r.Snapshot != sources.SnapshotNever}, nil
 	}
-	answer, err := r.CustomSnapshot(ctx, SnapshotQuestion{Table: t.String(), New: isNew})
+	answer, err := r.CustomSnapshot(ctx, sources.SnapshotQuestion{Table: t.String(), New: isNew})
 	if err != nil {
 		err = fmt.Errorf("CustomSnapshot for table %s: %w", t, err)
 	}

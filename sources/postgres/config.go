@@ -43,7 +43,7 @@ type Config struct {
 	Snapshot sources.SnapshotMode
 	// CustomSnapshot, if set, takes the place of Snapshot. It is asked about
 	// each table when a Capture starts, and about each table that appears later.
-	CustomSnapshot func(context.Context, SnapshotQuestion) (SnapshotAnswer, error)
+	CustomSnapshot func(context.Context, sources.SnapshotQuestion) (sources.SnapshotAnswer, error)
 	// SnapshotReaders is the number of connections that copy. The default is 4.
 	SnapshotReaders int
 	// ChunkRows is the most rows in one commit of a snapshot. The default is 10,000.
@@ -67,18 +67,6 @@ type Config struct {
 	// StallTimeout is how long the server may be silent, unless it is at work
 	// on a query, before the source reconnects. The default is one minute.
 	StallTimeout time.Duration
-}
-
-// A SnapshotQuestion asks whether a table's rows are to be copied.
-type SnapshotQuestion struct {
-	Table string
-	New   bool // the source has not captured this table before
-}
-
-// A SnapshotAnswer answers a SnapshotQuestion.
-type SnapshotAnswer struct {
-	Copy  bool   // a table that is not new starts with a Truncate
-	Where string // a condition besides those of Config.Where
 }
 
 // Validate reports what is wrong with c, without I/O.

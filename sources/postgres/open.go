@@ -141,7 +141,7 @@ func (s *session) begin(ctx context.Context, sv *survey, at lsn) error {
 			}
 			truncates = append(truncates, truncate)
 		} else if s.selects(t.name) {
-			answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.name, New: true})
+			answer, err := s.askSnapshot(ctx, sources.SnapshotQuestion{Table: t.name, New: true})
 			if err != nil {
 				return err
 			}

@@ -129,7 +129,7 @@ func (s *session) admit(ctx context.Context, sv *survey, t *table, replaces bool
 	if replaces || s.Temporary {
 		return s.lose(ctx, sv, t, entry, "was replaced by another of that name")
 	}
-	answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.name, New: true})
+	answer, err := s.askSnapshot(ctx, sources.SnapshotQuestion{Table: t.name, New: true})
 	if err != nil {
 		return err
 	}
@@ -298,7 +298,7 @@ func (s *session) reloadLost(ctx context.Context, entry *tracked, cause string) 
 	if err := s.OnLostHistory.Lost(ctx, s.log, "table "+entry.Name+" "+cause); err != nil {
 		return err
 	}
-	answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: entry.Name})
+	answer, err := s.askSnapshot(ctx, sources.SnapshotQuestion{Table: entry.Name})
 	s.state.reload(entry, answer.Where)
 	return err
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pglogrepl"
+
+	"github.com/walrill/walrill/sources"
 )
 
 // A relation is a table or a partition as the stream last described it.
@@ -136,7 +138,7 @@ func (st *stream) adopt(ctx context.Context, relation, oid uint32, name string) 
 			return nil, nil // it replaces that one, which the next survey sees
 		}
 	}
-	answer, err := st.askSnapshot(ctx, SnapshotQuestion{Table: name, New: true})
+	answer, err := st.askSnapshot(ctx, sources.SnapshotQuestion{Table: name, New: true})
 	if err != nil || answer.Copy {
 		return nil, err // the copy will cover this change
 	}

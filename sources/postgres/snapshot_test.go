@@ -145,8 +145,8 @@ func TestSnapshotModes(t *testing.T) {
 	t.Parallel()
 	const one, two = `read t {"id":1}`, `read t {"id":2}`
 	const inserted = `insert t {"id":2}`
-	custom := func(_ context.Context, q SnapshotQuestion) (SnapshotAnswer, error) {
-		return SnapshotAnswer{Copy: !q.New && q.Table == "public.t", Where: "id > 1"}, nil
+	custom := func(_ context.Context, q sources.SnapshotQuestion) (sources.SnapshotAnswer, error) {
+		return sources.SnapshotAnswer{Copy: !q.New && q.Table == "public.t", Where: "id > 1"}, nil
 	}
 	for name, mode := range map[string]struct {
 		config        Config

@@ -154,7 +154,7 @@ func (s *session) snapshotAgain(ctx context.Context) error {
 		if t.Copy != nil || !s.selects(t.Name) {
 			continue
 		}
-		answer, err := s.askSnapshot(ctx, SnapshotQuestion{Table: t.Name})
+		answer, err := s.askSnapshot(ctx, sources.SnapshotQuestion{Table: t.Name})
 		if err != nil {
 			return err
 		}
@@ -165,9 +165,9 @@ func (s *session) snapshotAgain(ctx context.Context) error {
 	return s.state.commit(ctx, sources.Batch{})
 }
 
-func (s *session) askSnapshot(ctx context.Context, q SnapshotQuestion) (SnapshotAnswer, error) {
+func (s *session) askSnapshot(ctx context.Context, q sources.SnapshotQuestion) (sources.SnapshotAnswer, error) {
 	if s.CustomSnapshot == nil {
-		return SnapshotAnswer{Copy: s.Snapshot == sources.SnapshotAlways || q.New && s.Snapshot != sources.SnapshotNever}, nil
+		return sources.SnapshotAnswer{Copy: s.Snapshot == sources.SnapshotAlways || q.New && s.Snapshot != sources.SnapshotNever}, nil
 	}
 	answer, err := s.CustomSnapshot(ctx, q)
 	if err != nil {
