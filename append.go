@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -23,24 +24,24 @@ func (e *Engine) Append(ctx context.Context, changes ...Change) (Position, error
 		return 0, ctx.Err()
 	default:
 	}
-	size, plain := event.PlainSize(changes)
+	size, plain := record.PlainSize(changes)
 	if !plain || size > event.MaxAppend || len(changes) == 0 {
 		return e.appendAny(ctx, changes)
 	}
 	now := e.clock.unixNano()
-	return e.write(ctx, size, func(record []byte) { event.PutPlain(record, now, changes) })
+	return e.write(ctx, size, func(payload []byte) { record.PutPlain(payload, now, changes) })
 }
 
 // scratch is the memory for encoding changes that are not plain.
 type scratch struct {
 	header  []byte
-	changes event.Encoder
+	changes record.Encoder
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 func (e *Engine) appendAny(ctx context.Context, changes []Change) (Position, error) {
-	if err := event.Check(changes); err != nil {
+	if err := record.Check(changes); err != nil {
 		return 0, err
 	}
 	if len(changes) == 0 {
@@ -50,10 +51,10 @@ func (e *Engine) appendAny(ctx context.Context, changes []Change) (Position, err
 	for i := range changes {
 		s.changes.Add(&changes[i])
 	}
-	h := event.Header{Time: e.clock.unixNano()}
+	h := record.Header{Time: e.clock.unixNano()}
 	s.header = h.Append(s.header[:0], len(changes))
 	body := s.changes.Bytes()
-	end, err := e.write(ctx, len(s.header)+len(body), func(record []byte) { copy(record[copy(record, s.header):], body) })
+	end, err := e.write(ctx, len(s.header)+len(body), func(payload []byte) { copy(payload[copy(payload, s.header):], body) })
 	if s.changes.Reset(); cap(body) <= 1<<20 {
 		scratches.Put(s)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -24,7 +25,7 @@ type feed struct {
 	span    wal.Span
 	run     string
 	history event.History
-	decoder event.Decoder
+	decoder record.Decoder
 	events  []event.Event
 	huge    bool // events points into a buffer that the reader will let go
 }
@@ -59,7 +60,7 @@ func (f *feed) reached(until event.Position) bool {
 // reports false if the log has nothing more yet.
 func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 	if f.huge {
-		f.events, f.decoder, f.huge = nil, event.Decoder{}, false
+		f.events, f.decoder, f.huge = nil, record.Decoder{}, false
 	}
 	if f.span.Empty() {
 		if f.span, err = f.reader.Read(f.maxBytes); err != nil || f.span.Empty() {
@@ -75,8 +76,8 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 	}
 	f.segment, f.events = f.span.Segment, f.events[:0]
 	for b.notice == nil && !f.span.Empty() && !f.reached(until) {
-		record, end := f.span.Peek()
-		count, err := f.decoder.Open(record)
+		payload, end := f.span.Peek()
+		count, err := f.decoder.Open(payload)
 		if err == nil && len(f.events) > 0 && (len(f.events)+count > f.maxEvents || f.decoder.Header.Notice != 0) {
 			break
 		}

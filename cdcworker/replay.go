@@ -7,6 +7,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -55,10 +56,10 @@ func Replay(ctx context.Context, log wal.Source, after event.Position, follow bo
 func TimeAfter(log wal.Source, after event.Position) time.Time {
 	r := log.Reader(uint64(after))
 	defer r.Close()
-	var d event.Decoder
+	var d record.Decoder
 	span, _ := r.Read(1)
-	record, _ := span.Peek()
-	if _, err := d.Open(record); err != nil {
+	payload, _ := span.Peek()
+	if _, err := d.Open(payload); err != nil {
 		return time.Time{}
 	}
 	return time.Unix(0, d.Header.Time)
@@ -103,14 +104,14 @@ func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
 func transactions(log wal.Source, after uint64, visit func(end uint64, at time.Time) bool) error {
 	r := log.Reader(after)
 	defer r.Close()
-	var d event.Decoder
+	var d record.Decoder
 	for {
 		span, err := r.Read(64 << 10)
 		if err != nil || span.Empty() {
 			return err
 		}
-		for record, end := span.Peek(); record != nil; record, end = span.Peek() {
-			if _, err := d.Open(record); err != nil || !d.Header.Continues && !visit(end, time.Unix(0, d.Header.Time)) {
+		for payload, end := span.Peek(); payload != nil; payload, end = span.Peek() {
+			if _, err := d.Open(payload); err != nil || !d.Header.Continues && !visit(end, time.Unix(0, d.Header.Time)) {
 				return err
 			}
 			span.Skip(end)

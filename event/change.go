@@ -2,9 +2,20 @@ package event
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
+)
+
+// MaxAppend is the most that the keys and row images of one append may hold.
+const MaxAppend = 256 << 20
+
+var (
+	// ErrInvalidChange reports a change that cannot be written.
+	ErrInvalidChange = errors.New("invalid change")
+	// ErrTooLarge reports an append that can never fit.
+	ErrTooLarge = errors.New("the append is too large")
 )
 
 // Op is what a change did.

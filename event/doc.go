@@ -1,6 +1,6 @@
 // Package event defines what flows through Walrill: a [Change] as a producer
-// writes it, an [Event] as a consumer sees it, the [Schema] of its row, its
-// [Position], and their bytes in the log.
+// writes it, an [Event] as a consumer sees it, the [Schema] of its row, and
+// its [Position].
 //
 // The package does no I/O and starts no goroutine. Most programs use the
 // aliases in the root package and never import it.
@@ -9,20 +9,4 @@
 //
 // A host's Key, Before and After are any bytes. A source's are JSON objects
 // described by a Schema; [Type] says how each kind of column is written.
-//
-// # Records
-//
-// One frame of the log holds one record, and every record decodes alone.
-// Numbers are unsigned varints unless a size is given; "str" is a length and
-// then that many bytes.
-//
-//	record  flags:1 time:8 [source:str] [state:str] [notice] count change...
-//	state   (key:str 0 | key:str 1 value:str)...   deletes, then puts
-//	notice  kind:1 text:str
-//	change  tag:1 [table:str] key:str before:str after:str [extras]
-//	extras  flags:1 [snapshot:1] [schema] [tx] [place] [unchanged] [verbatim]
-//	schema  index [str]   the bytes follow on a record's first use of an index
-//
-// The time is nanoseconds since 1970, little-endian. A tag holds the Op and
-// says whether the table repeats the change before and whether extras follow.
 package event

@@ -3,7 +3,6 @@ package event
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
 )
 
 // A Schema describes the rows of one table at one time. It must not change
@@ -23,8 +22,6 @@ type Schema struct {
 	// Sparse says that a column absent from After keeps its value at a
 	// target. Otherwise it is NULL there, unless listed as unchanged.
 	Sparse bool
-
-	encoded atomic.Pointer[[]byte]
 }
 
 // A Column is one column of a table, or one field of a struct.
@@ -103,8 +100,7 @@ func findColumn(columns []Column, name string) *Column {
 
 // Clone returns a copy whose fields, Columns and Key may be changed.
 func (s *Schema) Clone() *Schema {
-	return &Schema{
-		System: s.System, Database: s.Database, Namespace: s.Namespace, Name: s.Name,
-		Columns: slices.Clone(s.Columns), Key: slices.Clone(s.Key), Open: s.Open, Sparse: s.Sparse,
-	}
+	c := *s
+	c.Columns, c.Key = slices.Clone(s.Columns), slices.Clone(s.Key)
+	return &c
 }

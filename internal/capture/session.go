@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
@@ -48,12 +49,12 @@ func (s *session) end() {
 	}
 	if s.connected.Load() {
 		// If there is no room, the next Capture says it.
-		record := s.header(event.Header{Notice: event.Disconnected}, 0)
-		_, _ = s.hub.log.Submit(s.ctx, len(record), func(dst []byte) { copy(dst, record) })
+		payload := s.header(record.Header{Notice: event.Disconnected}, 0)
+		_, _ = s.hub.log.Submit(s.ctx, len(payload), func(dst []byte) { copy(dst, payload) })
 	}
 }
 
-func (s *session) header(h event.Header, count int) []byte {
+func (s *session) header(h record.Header, count int) []byte {
 	h.Time, h.Source = time.Now().UnixNano(), s.name
 	return h.Append(nil, count)
 }
@@ -107,7 +108,7 @@ func (s *session) WaitDurable(ctx context.Context, p event.Position) error {
 }
 
 func (s *session) Commit(ctx context.Context, b sources.Batch) (event.Position, error) {
-	if err := event.Check(b.Changes); err != nil {
+	if err := record.Check(b.Changes); err != nil {
 		return 0, retry.Permanent(err)
 	}
 	return (&tx{session: s}).Commit(ctx, b)
@@ -117,9 +118,9 @@ func (s *session) Notify(ctx context.Context, kind event.NoticeKind, text string
 	if kind <= event.Gap {
 		return retry.Permanent(fmt.Errorf("%w: a source cannot write a notice of kind %s", event.ErrInvalidChange, kind))
 	}
-	record := s.header(event.Header{Notice: kind, Text: fmt.Sprintf("%.4000s", text)}, 0)
+	payload := s.header(record.Header{Notice: kind, Text: fmt.Sprintf("%.4000s", text)}, 0)
 	return s.write(ctx, func() error {
-		_, err := s.hub.log.Submit(ctx, len(record), func(dst []byte) { copy(dst, record) })
+		_, err := s.hub.log.Submit(ctx, len(payload), func(dst []byte) { copy(dst, payload) })
 		return err
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
@@ -61,7 +62,7 @@ func (s *states) catchUp() error {
 	}
 	r := s.log.Reader(s.saved.Load())
 	defer r.Close()
-	var d event.Decoder
+	var d record.Decoder
 	for {
 		span, err := r.Read(1 << 20)
 		if errors.Is(err, wal.ErrTrimmed) {
@@ -70,8 +71,8 @@ func (s *states) catchUp() error {
 		if err != nil || span.Empty() {
 			return err
 		}
-		for record, end := span.Peek(); record != nil; record, end = span.Peek() {
-			if _, err = d.Open(record); err == nil {
+		for payload, end := span.Peek(); payload != nil; payload, end = span.Peek() {
+			if _, err = d.Open(payload); err == nil {
 				err = s.apply(d.Header.Source, d.Header.State, end)
 			}
 			if err != nil {
@@ -101,7 +102,7 @@ func (s *states) apply(source string, change []byte, end uint64) error {
 		return nil
 	}
 	keys := map[string][]byte{}
-	if err := event.ApplyState(keys, change); err != nil {
+	if err := record.ApplyState(keys, change); err != nil {
 		return err
 	}
 	state := s.current[source]

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
@@ -25,14 +26,14 @@ const (
 var errTxOver = errors.New("the transaction is already committed or aborted")
 
 // encoders is shared by all engines, but holds nothing that tells them apart.
-var encoders = sync.Pool{New: func() any { return new(event.Encoder) }}
+var encoders = sync.Pool{New: func() any { return new(record.Encoder) }}
 
 // A tx collects a source's transaction. It becomes one frame if it is small,
 // and else a segment of its own.
 type tx struct {
 	session *session
 	spillAt int // 0 keeps it in one frame
-	encoder *event.Encoder
+	encoder *record.Encoder
 	spool   *wal.Spool
 	spooled int64 // the changes in it
 	changes int
@@ -45,16 +46,16 @@ func (t *tx) Add(ctx context.Context, changes ...event.Change) error {
 		return retry.Permanent(errTxOver)
 	}
 	if t.encoder == nil {
-		t.encoder = encoders.Get().(*event.Encoder)
+		t.encoder = encoders.Get().(*record.Encoder)
 	}
 	for i := range changes {
-		if err := event.Check(changes[i : i+1]); err != nil {
+		if err := record.Check(changes[i : i+1]); err != nil {
 			t.Abort()
 			return retry.Permanent(err)
 		}
 		// Before the change, so that the frame which ends it has one to say so.
 		if t.spillAt > 0 && len(t.encoder.Bytes()) >= t.spillAt {
-			if err := t.spill(ctx, event.Header{Continues: true}); err != nil {
+			if err := t.spill(ctx, record.Header{Continues: true}); err != nil {
 				t.Abort()
 				return err
 			}
@@ -70,15 +71,15 @@ func (t *tx) Add(ctx context.Context, changes ...event.Change) error {
 }
 
 // record returns the size of the record in the encoder, and what writes it.
-func (t *tx) record(h event.Header) (size int, fill func([]byte)) {
+func (t *tx) payload(h record.Header) (size int, fill func([]byte)) {
 	head, body := t.session.header(h, t.encoder.Count()), t.encoder.Bytes()
 	return len(head) + len(body), func(dst []byte) { copy(dst[copy(dst, head):], body) }
 }
 
 // spill moves the encoder's record to the spool.
-func (t *tx) spill(ctx context.Context, h event.Header) error {
+func (t *tx) spill(ctx context.Context, h record.Header) error {
 	s := t.session
-	size, fill := t.record(h)
+	size, fill := t.payload(h)
 	defer t.encoder.Reset()
 	return s.write(ctx, func() (err error) {
 		if t.spool == nil {
@@ -113,7 +114,7 @@ func (t *tx) Commit(ctx context.Context, last sources.Batch) (event.Position, er
 		maps.Copy(put, last.Put)
 		last.Put = put
 	}
-	h := event.Header{State: event.AppendState(nil, last.Put, last.Delete)}
+	h := record.Header{State: record.AppendState(nil, last.Put, last.Delete)}
 	if t.changes == 0 && len(h.State) == 0 {
 		return event.Position(s.hub.log.Written()), nil
 	}
@@ -131,9 +132,9 @@ func (t *tx) Commit(ctx context.Context, last sources.Batch) (event.Position, er
 }
 
 // enter puts the transaction into the log.
-func (t *tx) enter(ctx context.Context, h event.Header) (end uint64, err error) {
+func (t *tx) enter(ctx context.Context, h record.Header) (end uint64, err error) {
 	s, log := t.session, t.session.hub.log
-	size, fill := t.record(h)
+	size, fill := t.payload(h)
 	write := func() (uint64, error) { return log.Submit(ctx, size, fill) }
 	if t.spool != nil || !log.Fits(size) {
 		if err := t.spill(ctx, h); err != nil {

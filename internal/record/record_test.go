@@ -1,4 +1,4 @@
-package event
+package record
 
 import (
 	"maps"
@@ -8,17 +8,19 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/walrill/walrill/event"
 )
 
-func testSchema(name string) *Schema {
-	return &Schema{System: "postgres", Database: "d", Namespace: "public", Name: name, Key: []string{"id"}, Sparse: true, Columns: []Column{
-		{Name: "id", Type: Int, Native: "bigint", Precision: 64, Unsigned: true},
-		{Name: "n", Type: Decimal, Precision: 5, Scale: -2, Nullable: true},
-		{Name: "a", Type: Array, Elem: &Column{Type: Struct, Fields: []Column{{Name: "e", Type: Enum, Labels: []string{"", "x"}}}}},
+func testSchema(name string) *event.Schema {
+	return &event.Schema{System: "postgres", Database: "d", Namespace: "public", Name: name, Key: []string{"id"}, Sparse: true, Columns: []event.Column{
+		{Name: "id", Type: event.Int, Native: "bigint", Precision: 64, Unsigned: true},
+		{Name: "n", Type: event.Decimal, Precision: 5, Scale: -2, Nullable: true},
+		{Name: "a", Type: event.Array, Elem: &event.Column{Type: event.Struct, Fields: []event.Column{{Name: "e", Type: event.Enum, Labels: []string{"", "x"}}}}},
 	}}
 }
 
-func drawChanges(t *rapid.T) []Change {
+func drawChanges(t *rapid.T) []event.Change {
 	image := func() []byte {
 		if n := rapid.SampledFrom([]int{0, 1, 127, 128, 20_000}).Draw(t, "size"); n > 0 {
 			return slices.Repeat([]byte{byte(n)}, n)
@@ -26,25 +28,25 @@ func drawChanges(t *rapid.T) []Change {
 		return nil
 	}
 	plain := rapid.Bool().Draw(t, "plain")
-	schemas := []*Schema{nil, testSchema("a"), testSchema("b")}
-	txs := []*Tx{nil, {ID: "1"}, {ID: "2", Time: time.Unix(-5, 7).UTC(), Commit: 1 << 63, Server: 3}}
-	changes := make([]Change, rapid.IntRange(1, 8).Draw(t, "count"))
+	schemas := []*event.Schema{nil, testSchema("a"), testSchema("b")}
+	txs := []*event.Tx{nil, {ID: "1"}, {ID: "2", Time: time.Unix(-5, 7).UTC(), Commit: 1 << 63, Server: 3}}
+	changes := make([]event.Change, rapid.IntRange(1, 8).Draw(t, "count"))
 	for i := range changes {
 		c := &changes[i]
-		c.Op, c.Table = Op(rapid.IntRange(1, 5).Draw(t, "op")), rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "table")
+		c.Op, c.Table = event.Op(rapid.IntRange(1, 5).Draw(t, "op")), rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "table")
 		if c.Key, c.Before, c.After = image(), image(), image(); plain {
 			continue
 		}
-		c.Snapshot = SnapshotMark(rapid.IntRange(0, 3).Draw(t, "mark"))
+		c.Snapshot = event.SnapshotMark(rapid.IntRange(0, 3).Draw(t, "mark"))
 		c.Schema, c.Tx = rapid.SampledFrom(schemas).Draw(t, "schema"), rapid.SampledFrom(txs).Draw(t, "tx")
-		c.Place = rapid.SampledFrom([]Place{{}, {Row: 1}, {Name: "f", Offset: 9}}).Draw(t, "place")
+		c.Place = rapid.SampledFrom([]event.Place{{}, {Row: 1}, {Name: "f", Offset: 9}}).Draw(t, "place")
 		c.Unchanged = rapid.SampledFrom([][]string{nil, {"x", "y"}}).Draw(t, "unchanged")
-		c.Verbatim = rapid.SampledFrom([][]Verbatim{nil, {{ImageKey, "j", []byte("null")}}}).Draw(t, "verbatim")
+		c.Verbatim = rapid.SampledFrom([][]event.Verbatim{nil, {{Image: event.ImageKey, Column: "j", Text: []byte("null")}}}).Draw(t, "verbatim")
 	}
 	return changes
 }
 
-func encode(h Header, changes []Change) []byte {
+func encode(h Header, changes []event.Change) []byte {
 	var e Encoder
 	for i := range changes {
 		e.Add(&changes[i])
@@ -68,16 +70,13 @@ func TestRecordsRoundTrip(t *testing.T) {
 		if _, err := d.Open(record); err != nil {
 			t.Fatal(err)
 		}
-		start := Position(1000)
-		events, err := d.Events(nil, start+Position(len(record)), "h")
+		start := event.Position(1000)
+		events, err := d.Events(nil, start+event.Position(len(record)), "h")
 		if err != nil || len(events) != len(changes) {
 			t.Fatalf("got %d events, %v", len(events), err)
 		}
 		for i, e := range events {
 			want := changes[i]
-			if want.Schema != nil && e.Schema != nil {
-				want.Schema, e.Schema = want.Schema.Clone(), e.Schema.Clone()
-			}
 			if !reflect.DeepEqual(e.Change, want) || e.Position <= start || e.Source != h.Source ||
 				e.Time.UnixNano() != h.Time || e.TxEnd != (i == len(events)-1 && !h.Continues) {
 				t.Fatalf("event %d is %+v, want %+v", i, e, want)
@@ -89,7 +88,7 @@ func TestRecordsRoundTrip(t *testing.T) {
 
 func TestStateRoundTrip(t *testing.T) {
 	var d Decoder
-	h := Header{State: AppendState(nil, map[string][]byte{"a": {1}, "empty": nil}, []string{"a", "b"}), Notice: Warning, Text: "x"}
+	h := Header{State: AppendState(nil, map[string][]byte{"a": {1}, "empty": nil}, []string{"a", "b"}), Notice: event.Warning, Text: "x"}
 	got := map[string][]byte{}
 	if _, err := d.Open(encode(h, nil)); err != nil || !reflect.DeepEqual(d.Header, h) || ApplyState(got, d.Header.State) != nil {
 		t.Fatalf("got %+v, %v", d.Header, err)
@@ -101,19 +100,19 @@ func TestStateRoundTrip(t *testing.T) {
 
 // Whatever decodes must encode to something that decodes to the same.
 func FuzzDecoder(f *testing.F) {
-	f.Add(encode(Header{}, []Change{{Op: Insert, Table: "t", After: []byte("x")}}))
-	f.Add(encode(Header{Source: "s", State: AppendState(nil, nil, []string{"k"}), Notice: Heartbeat}, []Change{
-		{Op: Update, Schema: testSchema("a"), Tx: &Tx{ID: "1"}, Place: Place{Row: 1}, Unchanged: []string{"x"}, Verbatim: []Verbatim{{Column: "j"}}},
-		{Op: Delete, Key: []byte(`{"id":1,"n":"NaN","a":[[{"e":"x"}]]}`), Schema: testSchema("a")},
+	f.Add(encode(Header{}, []event.Change{{Op: event.Insert, Table: "t", After: []byte("x")}}))
+	f.Add(encode(Header{Source: "s", State: AppendState(nil, nil, []string{"k"}), Notice: event.Heartbeat}, []event.Change{
+		{Op: event.Update, Schema: testSchema("a"), Tx: &event.Tx{ID: "1"}, Place: event.Place{Row: 1}, Unchanged: []string{"x"}, Verbatim: []event.Verbatim{{Column: "j"}}},
+		{Op: event.Delete, Key: []byte(`{"id":1,"n":"NaN","a":[[{"e":"x"}]]}`), Schema: testSchema("a")},
 	}))
-	decode := func(record []byte) ([]Change, error) {
+	decode := func(record []byte) ([]event.Change, error) {
 		var d Decoder
 		if _, err := d.Open(record); err != nil {
 			return nil, err
 		}
 		_ = ApplyState(map[string][]byte{}, d.Header.State)
 		events, err := d.Events(nil, 1<<40, "")
-		var changes []Change
+		var changes []event.Change
 		for _, e := range events {
 			_, _ = e.Row()
 			changes = append(changes, e.Change)
@@ -136,16 +135,4 @@ func FuzzDecoder(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestCursor(t *testing.T) {
-	h := NewHistory("log", "run", 2)
-	if got, p, err := h.At(77).Split(); got != h || p != 77 || err != nil || h.Log() != "log" || h.Run() != "run" {
-		t.Fatalf("got %q, %d, %v", got, p, err)
-	}
-	for _, bad := range []Cursor{"", "77", "a.b.c.", "a.b.c.-1", "a.b.c.18446744073709551615"} {
-		if _, _, err := bad.Split(); err == nil {
-			t.Errorf("%q was accepted", bad)
-		}
-	}
 }

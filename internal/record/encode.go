@@ -1,9 +1,11 @@
-package event
+package record
 
 import (
 	"encoding/binary"
 	"math/bits"
 	"time"
+
+	"github.com/walrill/walrill/event"
 )
 
 // A record's flags.
@@ -43,7 +45,7 @@ type Header struct {
 	// State is the change to the source's state, made by [AppendState].
 	State []byte
 	// Notice, unless zero, and Text follow the record's changes.
-	Notice NoticeKind
+	Notice event.NoticeKind
 	Text   string
 }
 
@@ -78,11 +80,11 @@ func AppendState(dst []byte, put map[string][]byte, del []string) []byte {
 // PlainSize returns the size of a host's record of these changes, provided
 // that they are all plain: valid, and with no more than a table and bytes.
 // Those are written by [PutPlain] straight into the log, with no buffer.
-func PlainSize(changes []Change) (size int, plain bool) {
+func PlainSize(changes []event.Change) (size int, plain bool) {
 	size = fixedHeader + intSize(len(changes))
 	for i := range changes {
 		c := &changes[i]
-		if !c.Op.Valid() || !c.plain() {
+		if !c.Op.Valid() || !isPlain(c) {
 			return 0, false
 		}
 		if i == 0 || c.Table != changes[i-1].Table {
@@ -94,7 +96,7 @@ func PlainSize(changes []Change) (size int, plain bool) {
 }
 
 // PutPlain writes the record that [PlainSize] measured.
-func PutPlain(dst []byte, unixNano int64, changes []Change) {
+func PutPlain(dst []byte, unixNano int64, changes []event.Change) {
 	dst[0] = 0
 	binary.LittleEndian.PutUint64(dst[1:], uint64(unixNano))
 	at := putInt(dst, fixedHeader, len(changes))
@@ -126,13 +128,13 @@ func putInt(dst []byte, at, n int) int {
 	return at + 1
 }
 
-// plain is extras() == 0, in a form that is inlined.
-func (c *Change) plain() bool {
+// isPlain is extrasOf(c) == 0, in a form that is inlined.
+func isPlain(c *event.Change) bool {
 	return c.Schema == nil && c.Tx == nil && c.Snapshot == 0 &&
 		uint64(len(c.Unchanged)|len(c.Verbatim)|len(c.Place.Name))|c.Place.Offset|uint64(c.Place.Row) == 0
 }
 
-func (c *Change) extras() byte {
+func extrasOf(c *event.Change) byte {
 	return flag(c.Snapshot != 0, hasSnapshot) | flag(c.Schema != nil, hasSchema) | flag(c.Tx != nil, hasTx) |
 		flag(c.Place.Offset != 0 || c.Place.Row != 0 || c.Place.Name != "", hasPlace) |
 		flag(len(c.Unchanged) > 0, hasUnchanged) | flag(len(c.Verbatim) > 0, hasVerbatim)
@@ -144,9 +146,10 @@ type Encoder struct {
 	buf     []byte
 	count   int
 	table   string
-	tx      Tx
+	tx      event.Tx
 	haveTx  bool
-	schemas map[*Schema]int
+	schemas map[*event.Schema]int // the record's, with their indexes
+	encoded cache[*event.Schema, []byte]
 }
 
 // Bytes returns the changes added so far.
@@ -158,12 +161,12 @@ func (e *Encoder) Count() int { return e.count }
 // Reset starts a new record and keeps the memory.
 func (e *Encoder) Reset() {
 	clear(e.schemas)
-	*e = Encoder{buf: e.buf[:0], schemas: e.schemas}
+	*e = Encoder{buf: e.buf[:0], schemas: e.schemas, encoded: e.encoded}
 }
 
 // Add adds c, whose Op must be valid.
-func (e *Encoder) Add(c *Change) {
-	extras := c.extras()
+func (e *Encoder) Add(c *event.Change) {
+	extras := extrasOf(c)
 	same := e.count > 0 && c.Table == e.table
 	e.buf = append(e.buf, byte(c.Op)|flag(same, sameTable)|flag(extras != 0, hasExtras))
 	if !same {
@@ -205,16 +208,21 @@ func (e *Encoder) Add(c *Change) {
 	e.buf = b
 }
 
-func (e *Encoder) appendSchema(dst []byte, s *Schema) []byte {
+func (e *Encoder) appendSchema(dst []byte, s *event.Schema) []byte {
 	if index, ok := e.schemas[s]; ok {
 		return appendInt(dst, index)
 	}
 	if e.schemas == nil {
-		e.schemas = map[*Schema]int{}
+		e.schemas = map[*event.Schema]int{}
 	}
 	index := len(e.schemas)
 	e.schemas[s] = index
-	return appendStr(appendInt(dst, index), s.bytes())
+	encoded, ok := e.encoded.values[s]
+	if !ok {
+		encoded = encodeSchema(s)
+		e.encoded.put(s, encoded, len(encoded))
+	}
+	return appendStr(appendInt(dst, index), encoded)
 }
 
 func appendTime(dst []byte, t time.Time) []byte {

@@ -1,4 +1,6 @@
-package event
+package record
+
+import "github.com/walrill/walrill/event"
 
 // A schema's bytes:
 //
@@ -25,29 +27,23 @@ const (
 // column keeps its type and loses the description of its parts.
 const maxNesting = 100
 
-// bytes encodes s once: every frame of its table carries the result.
-func (s *Schema) bytes() []byte {
-	if b := s.encoded.Load(); b != nil {
-		return *b
-	}
+func encodeSchema(s *event.Schema) []byte {
 	b := []byte{flag(s.Open, isOpen) | flag(s.Sparse, isSparse)}
 	for _, name := range [...]string{s.System, s.Database, s.Namespace, s.Name} {
 		b = appendStr(b, name)
 	}
-	b = appendColumns(appendStrs(b, s.Key), s.Columns, 0)
-	s.encoded.Store(&b)
-	return b
+	return appendColumns(appendStrs(b, s.Key), s.Columns, 0)
 }
 
-func appendColumns(dst []byte, columns []Column, depth int) []byte {
+func appendColumns(dst []byte, columns []event.Column, depth int) []byte {
 	dst = appendInt(dst, len(columns))
 	for i := range columns {
-		dst = columns[i].append(dst, depth)
+		dst = appendColumn(dst, &columns[i], depth)
 	}
 	return dst
 }
 
-func (c *Column) append(dst []byte, depth int) []byte {
+func appendColumn(dst []byte, c *event.Column, depth int) []byte {
 	flags := flag(c.Unsigned, isUnsigned) | flag(c.Nullable, isNullable) | flag(len(c.Labels) > 0, hasLabels)
 	if depth < maxNesting {
 		flags |= flag(c.Elem != nil, hasElem) | flag(len(c.Fields) > 0, hasFields)
@@ -58,7 +54,7 @@ func (c *Column) append(dst []byte, depth int) []byte {
 		dst = appendStrs(dst, c.Labels)
 	}
 	if flags&hasElem != 0 {
-		dst = c.Elem.append(dst, depth+1)
+		dst = appendColumn(dst, c.Elem, depth+1)
 	}
 	if flags&hasFields != 0 {
 		dst = appendColumns(dst, c.Fields, depth+1)
@@ -67,10 +63,10 @@ func (c *Column) append(dst []byte, depth int) []byte {
 }
 
 // decodeSchema returns nil if encoded is malformed.
-func decodeSchema(encoded []byte) *Schema {
+func decodeSchema(encoded []byte) *event.Schema {
 	s := &scanner{buf: encoded}
 	flags := s.byte()
-	schema := &Schema{
+	schema := &event.Schema{
 		Open: flags&isOpen != 0, Sparse: flags&isSparse != 0,
 		System: text(s.str()), Database: text(s.str()), Namespace: text(s.str()), Name: text(s.str()),
 		Key: s.strs(text), Columns: s.columns(0),
@@ -81,19 +77,19 @@ func decodeSchema(encoded []byte) *Schema {
 	return schema
 }
 
-func (s *scanner) columns(depth int) []Column {
-	var columns []Column
+func (s *scanner) columns(depth int) []event.Column {
+	var columns []event.Column
 	for n := s.count(); n > 0 && !s.bad; n-- {
 		columns = append(columns, s.column(depth))
 	}
 	return columns
 }
 
-func (s *scanner) column(depth int) Column {
+func (s *scanner) column(depth int) event.Column {
 	if depth > maxNesting {
 		s.fail()
 	}
-	c := Column{Name: text(s.str()), Type: Type(s.byte())}
+	c := event.Column{Name: text(s.str()), Type: event.Type(s.byte())}
 	flags := s.byte()
 	c.Unsigned, c.Nullable = flags&isUnsigned != 0, flags&isNullable != 0
 	c.Native, c.Precision, c.Scale = text(s.str()), int(s.uint()), int(s.uint())

@@ -1,16 +1,15 @@
-package event
+package record
 
 import (
 	"encoding/binary"
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/walrill/walrill/event"
 )
 
 var errMalformed = errors.New("malformed record")
-
-// cacheBytes bounds each of a Decoder's caches.
-const cacheBytes = 4 << 20
 
 // A Decoder turns records into events, which point into the records. It
 // remembers names and schemas, so that steady traffic allocates nothing per
@@ -23,25 +22,10 @@ type Decoder struct {
 	count   int
 	table   string
 	place   string
-	tx      *Tx
-	schemas []*Schema // the open record's, by index
-	names   cache[string]
-	decoded cache[*Schema]
-}
-
-// cache maps bytes to what they decode to. It starts afresh when it is full:
-// a miss costs one decode, which is less than any eviction policy would.
-type cache[V any] struct {
-	values map[string]V
-	bytes  int
-}
-
-func (c *cache[V]) put(key string, v V) {
-	const overhead = 64
-	if c.bytes += len(key) + overhead; c.values == nil || c.bytes > cacheBytes {
-		c.values, c.bytes = map[string]V{}, len(key)
-	}
-	c.values[key] = v
+	tx      *event.Tx
+	schemas []*event.Schema // the open record's, by index
+	names   cache[string, string]
+	decoded cache[string, *event.Schema]
 }
 
 // Open reads a record's header and returns the number of its changes.
@@ -63,7 +47,7 @@ func (d *Decoder) Open(record []byte) (count int, err error) {
 		h.State = s.str()
 	}
 	if flags&hasNotice != 0 {
-		h.Notice, h.Text = NoticeKind(s.byte()), string(s.str())
+		h.Notice, h.Text = event.NoticeKind(s.byte()), string(s.str())
 	}
 	if d.count = s.count(); s.bad || flags >= continues<<1 {
 		return 0, errMalformed
@@ -72,17 +56,17 @@ func (d *Decoder) Open(record []byte) (count int, err error) {
 }
 
 // Events appends the events of the open record, which ends at position end.
-func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, error) {
+func (d *Decoder) Events(dst []event.Event, end event.Position, history event.History) ([]event.Event, error) {
 	if d.count == 0 {
 		return dst, nil
 	}
 	s, first := &d.scan, len(dst)
-	start, at := end-Position(len(s.buf)), time.Unix(0, d.Header.Time).UTC()
+	start, at := end-event.Position(len(s.buf)), time.Unix(0, d.Header.Time).UTC()
 	d.schemas, d.tx = d.schemas[:0], nil
 	for i := range d.count {
 		dst = slices.Grow(dst, 1)[:len(dst)+1]
 		e := &dst[len(dst)-1]
-		*e = Event{}
+		*e = event.Event{}
 		tag := s.byte()
 		if tag&sameTable == 0 {
 			var table []byte
@@ -95,7 +79,7 @@ func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, e
 		} else if i == 0 {
 			s.fail()
 		}
-		e.Op, e.Table = Op(tag&opMask), d.table
+		e.Op, e.Table = event.Op(tag&opMask), d.table
 		if !s.quick(&e.Key) {
 			e.Key = s.str()
 		}
@@ -111,7 +95,7 @@ func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, e
 		if s.bad || !e.Op.Valid() || tag >= hasExtras<<1 {
 			return dst[:first], errMalformed
 		}
-		e.Position, e.Source, e.Time, e.History = start+Position(s.at), d.Header.Source, at, history
+		e.Position, e.Source, e.Time, e.History = start+event.Position(s.at), d.Header.Source, at, history
 	}
 	// The last change owns the frame's padding, so that its position is where
 	// the next frame starts and a cursor needs no search.
@@ -120,17 +104,17 @@ func (d *Decoder) Events(dst []Event, end Position, history History) ([]Event, e
 	return dst, nil
 }
 
-func (d *Decoder) extras(c *Change) {
+func (d *Decoder) extras(c *event.Change) {
 	s := &d.scan
 	flags := s.byte()
 	if flags&hasSnapshot != 0 {
-		c.Snapshot = SnapshotMark(s.byte())
+		c.Snapshot = event.SnapshotMark(s.byte())
 	}
 	if flags&hasSchema != 0 {
 		c.Schema = d.schema()
 	}
 	if flags&hasTx != 0 {
-		d.tx = &Tx{ID: string(s.str()), Time: s.time(), Commit: s.uint(), Server: uint32(s.uint())}
+		d.tx = &event.Tx{ID: string(s.str()), Time: s.time(), Commit: s.uint(), Server: uint32(s.uint())}
 	}
 	if flags&(hasTx|sameTx) != 0 {
 		c.Tx = d.tx
@@ -139,19 +123,19 @@ func (d *Decoder) extras(c *Change) {
 		if name := s.str(); string(name) != d.place {
 			d.place = string(name)
 		}
-		c.Place = Place{Name: d.place, Offset: s.uint(), Row: uint32(s.uint())}
+		c.Place = event.Place{Name: d.place, Offset: s.uint(), Row: uint32(s.uint())}
 	}
 	if flags&hasUnchanged != 0 {
 		c.Unchanged = s.strs(d.intern)
 	}
 	if flags&hasVerbatim != 0 {
 		for range s.count() {
-			c.Verbatim = append(c.Verbatim, Verbatim{Image: Image(s.byte()), Column: d.intern(s.str()), Text: s.str()})
+			c.Verbatim = append(c.Verbatim, event.Verbatim{Image: event.Image(s.byte()), Column: d.intern(s.str()), Text: s.str()})
 		}
 	}
 }
 
-func (d *Decoder) schema() *Schema {
+func (d *Decoder) schema() *event.Schema {
 	index := d.scan.uint()
 	if index < uint64(len(d.schemas)) {
 		return d.schemas[index]
@@ -163,7 +147,7 @@ func (d *Decoder) schema() *Schema {
 			d.scan.fail()
 			return nil
 		}
-		d.decoded.put(string(encoded), schema)
+		d.decoded.put(string(encoded), schema, len(encoded))
 	}
 	d.schemas = append(d.schemas, schema)
 	return schema
@@ -173,7 +157,7 @@ func (d *Decoder) intern(b []byte) string {
 	name, ok := d.names.values[string(b)]
 	if !ok {
 		name = string(b)
-		d.names.put(name, name)
+		d.names.put(name, name, len(name))
 	}
 	return name
 }
