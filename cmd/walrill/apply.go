@@ -18,8 +18,6 @@ import (
 	"github.com/walrill/walrill/internal/topic"
 )
 
-func init() { commands = append(commands, newApply) }
-
 // tableInURL is replaced, in --to, by the name of each table.
 const tableInURL = "{table}"
 

@@ -10,8 +10,6 @@ import (
 	"github.com/walrill/walrill"
 )
 
-func init() { commands = append(commands, newBackup) }
-
 func newBackup(a *app) *cobra.Command {
 	return newSecondProcess(newPipeline(a), walrill.Backup, &cobra.Command{
 		Use:   "backup",

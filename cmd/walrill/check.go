@@ -22,8 +22,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newCheck) }
-
 func newCheck(a *app) *cobra.Command {
 	p, from, to := newPipeline(a), newSourceSpec(), newConsumerSpec()
 	timeout := time.Minute

@@ -42,9 +42,9 @@ func TestTailFollowAndReset(t *testing.T) {
 		{"follow --dir ~/d --name f --until " + fifth, 1, 5},
 		{"follow --dir ~/d --name f --once", 6, 9},
 		{"follow --dir ~/d --name f --once", 1, 0},
-		{"consumer reset --dir ~/d --name f --to " + fifth, 1, 0},
+		{"consumer reset --dir ~/d --name f --after " + fifth, 1, 0},
 		{"follow --dir ~/d --name f --once", 6, 9},
-		{"consumer reset --dir ~/d --name f --to 1hago", 1, 0},
+		{"consumer reset --dir ~/d --name f --after 1hago", 1, 0},
 		{"run --dir ~/d --name f --once", 1, 9},
 		{"run --dir ~/d --name late --once --start-at " + fifth, 6, 9},
 		{"consumer remove --dir ~/d --name late", 1, 0},
@@ -57,9 +57,9 @@ func TestTailFollowAndReset(t *testing.T) {
 	if list, _ := s.run(0, "consumer list --dir ~/d"); strings.Count(list, "STOPPED") != 2 || strings.Contains(list, "late") {
 		t.Errorf("the list is:\n%s", list)
 	}
-	s.fails(1, "consumer reset --dir ~/d --name stdotu --to oldest", `did you mean "stdout"?`)
+	s.fails(1, "consumer reset --dir ~/d --name stdotu --after oldest", `did you mean "stdout"?`)
 	s.fails(1, "online stop --dir ~/d --name stdotu", `did you mean "stdout"?`)
-	s.run(0, "consumer reset --dir ~/d --name new --to newest --create")
+	s.run(0, "consumer reset --dir ~/d --name new --after newest --create")
 	s.awaitMode("new", walrill.Stopped)
 	names, _ := s.run(0, "__complete consumer remove --dir ~/d --name", "")
 	s.contains(names, "f\nnew\nstdout\n")
@@ -159,7 +159,7 @@ func TestWrongUsageTouchesNothing(t *testing.T) {
 		"run --config ~/none.yaml":                  "no such file",
 		"tail --dir ~/d --after yesterday":          "2h ago",
 		"tail --dir ~/d --format xml":               "no format",
-		"consumer reset --dir ~/d --name x":         `"to"`,
+		"consumer reset --dir ~/d --name x":         `"after"`,
 		"snapshot --dir ~/d --where id>1":           "TABLE=CONDITION",
 		"snapshot stop --dir ~/d --incremental":     "with start",
 		"check":                                     "--from",

@@ -11,15 +11,13 @@ import (
 	"github.com/walrill/walrill/internal/health"
 )
 
-func init() { commands = append(commands, newConsumer) }
-
 func newConsumer(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "consumer",
 		GroupID: groupManage,
 		Short:   "List, reset or remove consumers",
 		Example: `  walrill consumer list --dir data
-  walrill consumer reset --dir data --name audit --to oldest`,
+  walrill consumer reset --dir data --name audit --after oldest`,
 	}
 	cmd.AddCommand(newConsumerList(a), newConsumerReset(a), newConsumerRemove(a))
 	return cmd
@@ -54,7 +52,7 @@ func newConsumerList(a *app) *cobra.Command {
 }
 
 func newConsumerReset(a *app) *cobra.Command {
-	var to place
+	var after place
 	var create bool
 	cmd := &cobra.Command{
 		Use:   "reset",
@@ -62,12 +60,12 @@ func newConsumerReset(a *app) *cobra.Command {
 		Long: `Reset moves a consumer's cursor, which wins over one that its destination stores.
 Moving it back delivers events again, and moving it on skips them. Nobody may
 be running the consumer.`,
-		Example: `  walrill consumer reset --dir data --name audit --to oldest
-  walrill consumer reset --dir data --name audit --to "2h ago"
-  walrill consumer reset --dir data --name lake --to newest --create`,
+		Example: `  walrill consumer reset --dir data --name audit --after oldest
+  walrill consumer reset --dir data --name audit --after "2h ago"
+  walrill consumer reset --dir data --name lake --after newest --create`,
 	}
 	onConsumer(a, cmd, &create, func(dir *walrill.Dir, name string) (string, error) {
-		position, err := to.resolve(dir)
+		position, err := after.resolve(dir)
 		if err != nil {
 			return "", err
 		}
@@ -78,9 +76,9 @@ be running the consumer.`,
 		c, _ := findConsumerStats(stats, name)
 		return fmt.Sprintf("goes on after position %d, with %s to deliver", c.Position, byteCount(c.LagBytes)), err
 	})
-	cmd.Flags().Var(&to, "to", "where it goes on: "+placeHelp)
+	cmd.Flags().Var(&after, "after", "go on after there: "+placeHelp)
 	cmd.Flags().BoolVar(&create, "create", false, "make the consumer if there is none; it then holds the log back")
-	_ = cmd.MarkFlagRequired("to") // fails only for a flag that does not exist
+	_ = cmd.MarkFlagRequired("after") // fails only for a flag that does not exist
 	return cmd
 }
 

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/consumer"
@@ -22,41 +21,10 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newDeadLetters) }
-
 const boxesDir = "dead-letters"
 
 func boxOf(dir, name string) deadletter.Box {
 	return deadletter.Box(filepath.Join(dir, boxesDir, name))
-}
-
-func deadLetters(flags *pflag.FlagSet) wrapFunc {
-	on := flags.Bool("dead-letters", false, "set aside an event that fails for good, and go on")
-	var limit int
-	flags.Var(parsed("count", parseCount, func(n int) { limit = n }), "max-dead-letters", "stop after this many dead letters in a row (default 100)")
-	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
-		switch {
-		case !*on && limit > 0:
-			return nil, errors.New("max-dead-letters needs dead-letters")
-		case !*on:
-			return c, nil
-		case t.Dir == "":
-			return nil, errors.New("dead letters are kept in the data directory, and there is none")
-		}
-		box := boxOf(t.Dir, t.Name)
-		return &guarded{deadletter.Wrap(c, deadletter.Config{Box: box, MaxInARow: limit, Logger: t.Logger}).(wrapper), box}, nil
-	}
-}
-
-// guarded is a [deadLetterCounter].
-type guarded struct {
-	wrapper
-	box deadletter.Box
-}
-
-func (g *guarded) DeadLetters() int {
-	n, _ := g.box.Len() // delivery reports a box that cannot be read
-	return n
 }
 
 func newDeadLetters(a *app) *cobra.Command {
@@ -82,7 +50,7 @@ func chooseLetters(a *app, cmd *cobra.Command) *letterChoice {
 	c := &letterChoice{pipeline: newPipeline(a)}
 	c.offer(cmd, "dir")
 	cmd.Flags().StringVar(&c.name, "name", "", "the consumer's `name`")
-	cmd.Flags().Var(&parsedValue{kind: "list", parse: c.addPositions}, "position", "only the letters at these positions")
+	cmd.Flags().Var(&parsedValue{kind: "list", parse: c.addPositions}, "positions", "only the letters at these positions")
 	return c
 }
 
@@ -182,14 +150,14 @@ func newLettersDiscard(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "discard",
 		Short:   "Give up dead letters for good",
-		Example: "  walrill dead-letters discard --dir data --name search --position 4096",
+		Example: "  walrill dead-letters discard --dir data --name search --positions 4096",
 	}
 	c := chooseLetters(a, cmd)
 	all := cmd.Flags().Bool("all", false, "discard all of the consumer's")
 	_ = cmd.MarkFlagRequired("name") // fails only for a flag that does not exist
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if c.name == "" || *all == (len(c.positions) > 0) {
-			return usagef("give --name, and either --position or --all")
+			return usagef("give --name, and either --positions or --all")
 		}
 		var n int64
 		err := c.each(func(name string, l deadletter.Letter) error { n++; return boxOf(c.dir, name).Remove(l) })
@@ -213,7 +181,7 @@ config file. It exits 1 if any letter fails again.
 
 A letter comes late: it overwrites what later events did to its row.`,
 		Example: `  walrill dead-letters retry --dir data --name search --to https://search.example/hook
-  walrill dead-letters retry --config walrill.yaml --position 4096`,
+  walrill dead-letters retry --config walrill.yaml --positions 4096`,
 	}
 	c, to := chooseLetters(a, cmd), newConsumerSpec()
 	to.naming.Lookup("to").DefValue = ""

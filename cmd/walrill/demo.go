@@ -14,8 +14,6 @@ import (
 	"github.com/walrill/walrill/internal/demo"
 )
 
-func init() { commands = append(commands, newDemo) }
-
 func newDemo(a *app) *cobra.Command {
 	var keep bool
 	cmd := &cobra.Command{

@@ -11,7 +11,7 @@
 // [pipeline], which a [host] runs. An option is defined once, as a flag: the
 // config file's key is the flag's name with underscores.
 //
-// A file adds itself to the tables of registry.go from its init function: see
-// endpoint_file.go for a source or destination, format_json.go for a format,
-// and version.go for a command.
+// [newRoot] lists the commands, endpoints.go the sources and destinations,
+// format.go the formats and wrappers.go the wrappers. Every name that a user
+// may rely on is in testdata/surface.txt, where a test holds it.
 package main

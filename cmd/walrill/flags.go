@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/sources"
 )
 
 // newFlagSet returns an empty group of flags, for commands to take from.
@@ -93,4 +94,30 @@ func (v choiceValue) Set(text string) error {
 	}
 	*v.to = v.all[i]
 	return nil
+}
+
+// A listValue is a flag of names with commas, which may be repeated. Unlike
+// pflag's own it refuses an empty list, which an unset variable would give and
+// which would hide or filter nothing.
+type listValue struct{ to *[]string }
+
+func (v listValue) Type() string                 { return "list" }
+func (v listValue) String() string               { return strings.Join(*v.to, ",") }
+func (v listValue) GetSlice() []string           { return *v.to }
+func (v listValue) Append(text string) error     { return v.Set(text) }
+func (v listValue) Replace(items []string) error { *v.to = items; return nil }
+
+func (v listValue) Set(text string) error {
+	items := sources.ParseTables(text)
+	if len(items) == 0 {
+		return errors.New("it is empty")
+	}
+	*v.to = append(*v.to, items...)
+	return nil
+}
+
+func listFlag(flags *pflag.FlagSet, name, usage string) *[]string {
+	v := listValue{new([]string)}
+	flags.Var(v, name, usage)
+	return v.to
 }

@@ -6,8 +6,6 @@ import (
 	"github.com/walrill/walrill"
 )
 
-func init() { commands = append(commands, newFollow) }
-
 func newFollow(a *app) *cobra.Command {
 	p := newPipeline(a)
 	cmd := newSecondProcess(p, walrill.Follow, &cobra.Command{

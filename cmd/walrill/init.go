@@ -10,8 +10,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newInit) }
-
 //go:embed starter.yaml
 var starter string
 

@@ -88,8 +88,8 @@ func (p *pipeline) deadLetters() map[string]func() int {
 	counts := map[string]func() int{}
 	for _, c := range p.consumers {
 		for _, layer := range c.layers {
-			if counter, ok := layer.(deadLetterCounter); ok {
-				counts[c.name] = counter.DeadLetters
+			if counter, ok := layer.(*guarded); ok {
+				counts[c.name] = counter.held
 			}
 		}
 	}

@@ -10,8 +10,6 @@ import (
 	"github.com/walrill/walrill"
 )
 
-func init() { commands = append(commands, newLog) }
-
 func newLog(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "log",

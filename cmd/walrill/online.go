@@ -6,8 +6,6 @@ import (
 	"github.com/walrill/walrill"
 )
 
-func init() { commands = append(commands, newOnline) }
-
 func newOnline(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "online",

@@ -121,8 +121,14 @@ func newRoot(a *app) *cobra.Command {
 		&cobra.Group{ID: groupInspect, Title: "Look:"},
 		&cobra.Group{ID: groupManage, Title: "Manage:"},
 	)
-	for _, newCommand := range commands {
-		root.AddCommand(finish(newCommand(a)))
+	for _, cmd := range []*cobra.Command{
+		newDemo(a), newInit(a), newCheck(a),
+		newRun(a), newBackup(a), newFollow(a), newApply(a),
+		newStatus(a), newTail(a), newVerify(a),
+		newSlot(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a),
+		newVersion(a),
+	} {
+		root.AddCommand(finish(cmd))
 	}
 	return root
 }

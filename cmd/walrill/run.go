@@ -6,8 +6,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newRun) }
-
 func newRun(a *app) *cobra.Command {
 	p, from, to := newPipeline(a), newSourceSpec(), newConsumerSpec()
 	cmd := &cobra.Command{

@@ -237,7 +237,7 @@ func TestBackupTakesOverAndHandsBack(t *testing.T) {
 	backup := s.command("backup --config ~/w.yaml").start()
 	host := s.command("run --config ~/w.yaml").start()
 	s.awaitMode("audit", walrill.Online)
-	s.fails(1, "consumer reset --dir ~/d --name audit --to oldest", "Stop the process")
+	s.fails(1, "consumer reset --dir ~/d --name audit --after oldest", "Stop the process")
 
 	s.run(0, "online stop --dir ~/d --name audit")
 	s.awaitMode("audit", walrill.BackupMode)

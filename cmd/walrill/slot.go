@@ -12,8 +12,6 @@ import (
 	"github.com/walrill/walrill/sources/postgres"
 )
 
-func init() { commands = append(commands, newSlot) }
-
 func newSlot(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "slot",

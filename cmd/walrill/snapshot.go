@@ -11,8 +11,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newSnapshot) }
-
 func newSnapshot(a *app) *cobra.Command {
 	var (
 		p            = newPipeline(a)

@@ -73,9 +73,9 @@ func (s *spec) fullURL(add func(url, encoded string) string) string {
 // A sourceSpec describes one source.
 type sourceSpec struct {
 	spec
-	wrappers []func(sources.Source) (sources.Source, error)
+	excluded *[]string // columns
 
-	// After open: the source as its URL gives it, and with its wrappers.
+	// After open: the source as its URL gives it, and without the excluded columns.
 	bare, source sources.Source
 }
 
@@ -83,9 +83,7 @@ func newSourceSpec() *sourceSpec {
 	s := &sourceSpec{spec: newSpec("source")}
 	s.naming.StringVar(&s.url, "from", "", "the source's `URL`")
 	s.naming.Var(s.param("list", "tables"), "tables", "the tables to capture: names or * patterns, with commas (default all)")
-	for _, define := range sourceWrappers {
-		s.wrappers = append(s.wrappers, define(s.options))
-	}
+	s.excluded = listFlag(s.options, "exclude-columns", "columns that must never reach the log, as TABLE.COLUMN")
 	return s
 }
 
@@ -94,9 +92,8 @@ func (s *sourceSpec) open() error {
 	if err == nil {
 		s.bare, err = kind.open(s.fullURL(nil))
 	}
-	s.source = s.bare
-	for i := 0; err == nil && i < len(s.wrappers); i++ {
-		s.source, err = s.wrappers[i](s.source)
+	if s.source = s.bare; err == nil && len(*s.excluded) > 0 {
+		s.source = sources.Omit(s.bare, *s.excluded...)
 	}
 	return s.blame(err)
 }
@@ -104,7 +101,7 @@ func (s *sourceSpec) open() error {
 // A consumerSpec describes one consumer.
 type consumerSpec struct {
 	spec
-	wrappers       []func(consumer.Consumer, target) (consumer.Consumer, error)
+	wrappers       []wrapFunc
 	tuning         []walrill.ConsumeOption
 	startAt, until place
 	pause, longest time.Duration
@@ -126,7 +123,7 @@ func newConsumerSpec() *consumerSpec {
 	f.Var(&c.until, "until", "stop the consumer there")
 	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.BatchEvents(n)) }), "batch-events", "the most events in a batch (default 1024)")
 	f.Var(parsed("size", positive(params.ParseSize), func(n int64) { tune(walrill.BatchBytes(int(n))) }), "batch-bytes", "the most bytes in a batch (default 1MiB)")
-	f.Var(parsed("time", positive(params.ParseDuration), func(d time.Duration) { tune(walrill.FlushEvery(d)) }), "flush-every", "how often a busy destination commits (default 1s)")
+	f.Var(parsed("time", positive(params.ParseDuration), func(d time.Duration) { tune(walrill.FlushEvery(d)) }), "flush-interval", "how often a busy destination commits (default 1s)")
 	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.MaxAttempts(n)) }), "max-attempts", "give up after this many failures in a row (default never)")
 	f.Var(duration(&c.pause), "retry-pause", "the pause after a first failure, which doubles (default 20ms)")
 	f.Var(duration(&c.longest), "max-retry-pause", "the longest pause between attempts (default 10s)")

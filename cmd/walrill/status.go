@@ -24,8 +24,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newStatus) }
-
 // recentRecords is how many mode changes the table shows. JSON has all that are kept.
 const recentRecords = 8
 

@@ -21,8 +21,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newTail) }
-
 func newTail(a *app) *cobra.Command {
 	var (
 		p              = newPipeline(a)

@@ -18,8 +18,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func init() { commands = append(commands, newVerify) }
-
 // A mirror is a destination that can read its copy of a source's tables back,
 // under the source's names. Any other is read as a source of its kind.
 type mirror interface {

@@ -9,8 +9,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newVersion) }
-
 // release is set by scripts/release, through the linker.
 var release string
 

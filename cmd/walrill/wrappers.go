@@ -12,57 +12,23 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/deadletter"
 	"github.com/walrill/walrill/consumer/wrap"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/suggest"
-	"github.com/walrill/walrill/sources"
 )
 
-func init() {
-	sourceWrappers = append(sourceWrappers, excludeColumns)
-	// An event meets these from the last to the first. So every option names
-	// tables as the source does, and a dead letter holds nothing that was masked.
-	consumerWrappers = append(consumerWrappers, parallel, deadLetters, renameTables, technicalFields, hideColumns, filterEvents)
-}
+// A consumerWrapper defines its options on flags, which also makes them keys of
+// a consumer in the config file. The function that it returns runs once they
+// are set, and returns the consumer itself if none was. A wrapper that is an
+// io.Closer is closed.
+type consumerWrapper func(flags *pflag.FlagSet) wrapFunc
 
-// wrapFunc is what a [consumerWrapper] returns.
-type wrapFunc = func(consumer.Consumer, target) (consumer.Consumer, error)
+type wrapFunc func(consumer.Consumer, target) (consumer.Consumer, error)
 
-// A listValue is a flag of names with commas, which may be repeated. Unlike
-// pflag's own it refuses an empty list, which an unset variable would give and
-// which would hide or filter nothing.
-type listValue struct{ to *[]string }
-
-func (v listValue) Type() string                 { return "list" }
-func (v listValue) String() string               { return strings.Join(*v.to, ",") }
-func (v listValue) GetSlice() []string           { return *v.to }
-func (v listValue) Append(text string) error     { return v.Set(text) }
-func (v listValue) Replace(items []string) error { *v.to = items; return nil }
-
-func (v listValue) Set(text string) error {
-	items := sources.ParseTables(text)
-	if len(items) == 0 {
-		return errors.New("it is empty")
-	}
-	*v.to = append(*v.to, items...)
-	return nil
-}
-
-func listFlag(flags *pflag.FlagSet, name, usage string) *[]string {
-	v := listValue{new([]string)}
-	flags.Var(v, name, usage)
-	return v.to
-}
-
-func excludeColumns(flags *pflag.FlagSet) func(sources.Source) (sources.Source, error) {
-	columns := listFlag(flags, "exclude-columns", "columns that must never reach the log, as TABLE.COLUMN")
-	return func(s sources.Source) (sources.Source, error) {
-		if len(*columns) == 0 {
-			return s, nil
-		}
-		return sources.Omit(s, *columns...), nil
-	}
-}
+// An event meets these from the last to the first. So every option names
+// tables as the source does, and a dead letter holds nothing that was masked.
+var consumerWrappers = []consumerWrapper{parallel, deadLetters, renameTables, technicalFields, hideColumns, filterEvents}
 
 func filterEvents(flags *pflag.FlagSet) wrapFunc {
 	from := listFlag(flags, "only-sources", "deliver only these sources' events; - stands for the host's")
@@ -161,6 +127,35 @@ func renameTables(flags *pflag.FlagSet) wrapFunc {
 		c = wrap.Rename(c, names)
 		return c, wrap.Err(c)
 	}
+}
+
+func deadLetters(flags *pflag.FlagSet) wrapFunc {
+	on := flags.Bool("dead-letters", false, "set aside an event that fails for good, and go on")
+	var limit int
+	flags.Var(parsed("count", parseCount, func(n int) { limit = n }), "max-dead-letters", "stop after this many dead letters in a row (default 100)")
+	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
+		switch {
+		case !*on && limit > 0:
+			return nil, errors.New("max-dead-letters needs dead-letters")
+		case !*on:
+			return c, nil
+		case t.Dir == "":
+			return nil, errors.New("dead letters are kept in the data directory, and there is none")
+		}
+		box := boxOf(t.Dir, t.Name)
+		return &guarded{deadletter.Wrap(c, deadletter.Config{Box: box, MaxInARow: limit, Logger: t.Logger}).(wrapper), box}, nil
+	}
+}
+
+// A guarded consumer sets failed events aside in a box.
+type guarded struct {
+	wrapper
+	box deadletter.Box
+}
+
+func (g *guarded) held() int {
+	n, _ := g.box.Len() // delivery reports a box that cannot be read
+	return n
 }
 
 const maxLanes = 256

@@ -131,7 +131,7 @@ func TestDeadLetterCommands(t *testing.T) {
 	}
 	s.fails(exitUsage, "dead-letters discard --dir ~/d --name hook", "--all")
 	s.fails(exitFailure, "dead-letters discard --dir ~/d --name ../d --all", "no consumer")
-	s.run(0, fmt.Sprint("dead-letters discard --dir ~/d --name hook --position ", first.Event.Position))
+	s.run(0, fmt.Sprint("dead-letters discard --dir ~/d --name hook --positions ", first.Event.Position))
 
 	s.run(0, "dead-letters retry"+to)
 	bodies, _ = r.take()

@@ -9,19 +9,6 @@ import (
 	"github.com/walrill/walrill/event"
 )
 
-func init() {
-	destinationKinds = append(destinationKinds, destinationKind{
-		schemes: []string{stdoutScheme},
-		example: "- (standard output)",
-		open: func(t target) (consumer.Consumer, error) {
-			format, err := lineFormat(t.URL)
-			p := &printer{out: t.Stdout}
-			p.lines = consumer.NewWriter(p, format)
-			return p, err
-		},
-	})
-}
-
 // A printer is a consumer.Writer that can be cancelled. A write to a pipe that
 // nobody reads cannot be, and would outlast --drain-timeout and --retry-for.
 type printer struct {
@@ -30,6 +17,12 @@ type printer struct {
 	ctx   context.Context // of the call in flight
 	// abandoned is set once a write is left behind, still using the buffer.
 	abandoned error
+}
+
+func newPrinter(out io.Writer, format consumer.Format) *printer {
+	p := &printer{out: out}
+	p.lines = consumer.NewWriter(p, format)
+	return p
 }
 
 func (p *printer) OnEvents(ctx context.Context, events []event.Event) error {

@@ -2,23 +2,11 @@ package main
 
 import (
 	"net/url"
-	"regexp"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/webhook"
 	"github.com/walrill/walrill/internal/params"
 )
-
-func init() {
-	destinationKinds = append(destinationKinds, destinationKind{
-		schemes:   []string{"http", "https"},
-		example:   "https://host/path#secret=whsec_...",
-		identity:  []string{"*"},
-		tuning:    regexp.MustCompile(`^(secret|header\..*|body|format|max_(events|bytes)|request_timeout|tls_(ca|cert|key|password))$`),
-		addParams: addFragment,
-		open:      openWebhook,
-	})
-}
 
 // addFragment puts options after the #. In the query, a mistyped one would be
 // sent to the endpoint.
