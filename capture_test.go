@@ -65,7 +65,7 @@ func TestSourceGoesOnFromItsState(t *testing.T) {
 				}
 				return nil
 			})))
-			if s := sourceStats(e); s.Phase != sources.Finished || s.Retries != 2 || s.Changes != 200 || s.Error != "" || s.LastError == "" {
+			if s := sourceStats(e); s.Phase != sources.PhaseFinished || s.Retries != 2 || s.Changes != 200 || s.Error != "" || s.LastError == "" {
 				t.Errorf("status is %+v", s)
 			}
 			must(t, e.Consume(ctx, "c", r, UntilEnd()))
@@ -168,7 +168,7 @@ func cutLargeTransaction(t *testing.T, seed int) {
 		running := start(t, func(ctx context.Context) error {
 			return e.Capture(ctx, "s", bigTx(0, 4500, func() { mount.Plan(simdisk.PowerCut, "", n) }))
 		})
-		eventually(t, "the cut or the end", func() bool { return mount.Dead() || sourceStats(e).Phase == sources.Finished })
+		eventually(t, "the cut or the end", func() bool { return mount.Dead() || sourceStats(e).Phase == sources.PhaseFinished })
 		whole = !mount.Dead()
 		mount.Strike(simdisk.PowerCut)
 		_, _ = running.stop(), e.Close()
@@ -195,7 +195,7 @@ func TestALargeTransactionShowsWhileItArrives(t *testing.T) {
 func TestAbandonedSpoolIsDropped(t *testing.T) {
 	e := open(t, t.TempDir(), Options{})
 	err := e.Capture(bounded(t), "s", bigTx(0, 5000, func() { panic("bug") }))
-	if s := e.Stats(); err == nil || s.DiskBytes > 2*minSegmentSize || s.Sources[0].Phase != sources.Failed {
+	if s := e.Stats(); err == nil || s.DiskBytes > 2*minSegmentSize || s.Sources[0].Phase != sources.PhaseFailed {
 		t.Fatalf("Capture returned %v, and the status is %+v", err, s)
 	}
 	if _, got := e.WaitSource(bounded(t), "s"); got == nil || got.Error() != err.Error() {
@@ -207,7 +207,7 @@ func TestSourcePausesAtTheCap(t *testing.T) {
 	e := open(t, t.TempDir(), Options{MaxDiskBytes: 4 * minSegmentSize})
 	must(t, e.SetCursor("c", 0))
 	capturing := start(t, func(ctx context.Context) error { return e.Capture(ctx, "s", counting(1000, nil)) })
-	eventually(t, "the source pauses", func() bool { return sourceStats(e).Phase == sources.Paused })
+	eventually(t, "the source pauses", func() bool { return sourceStats(e).Phase == sources.PhasePaused })
 	wantErr(t, e.Capture(t.Context(), "s", idleSource), ErrBusy)
 	r := new(recorder)
 	consume(t, e, "c", r)

@@ -176,6 +176,7 @@ func (l *droppingLog) Reached(sources.Mark)             { l.reached() }
 func (l *droppingLog) Waiting() <-chan struct{}         { return nil }
 func (l *droppingLog) Requests() <-chan sources.Request { return nil }
 func (l *droppingLog) Report(sources.Progress)          {}
+func (l *droppingLog) Attempt() int                     { return 1 }
 func (l *droppingLog) Begin() sources.Tx                { return l }
 func (l *droppingLog) Abort()                           {}
 

@@ -66,8 +66,8 @@ func collect(s walrill.Stats, options Options, send func(prometheus.Metric)) {
 
 func collectSource(m scope, s walrill.SourceStats) {
 	for _, phase := range []sources.Phase{
-		sources.Starting, sources.Snapshotting, sources.Streaming, sources.Retrying,
-		sources.Paused, sources.Finished, sources.Failed, sources.Stopped,
+		sources.PhaseStarting, sources.PhaseSnapshot, sources.PhaseStreaming, sources.PhaseRetrying,
+		sources.PhasePaused, sources.PhaseFinished, sources.PhaseFailed, sources.PhaseStopped,
 	} {
 		m.with("phase", string(phase)).flag("phase", "1 for the source's phase, and 0 for the others.", s.Phase == phase)
 	}

@@ -22,7 +22,7 @@ func scrape(t *testing.T) string {
 		HostAlive: true, End: 900, Durable: 800, DiskBytes: 4096, AppendedBytes: 77,
 		Syncs: walrill.Latency{Count: 6, Sum: 40 * time.Second, Buckets: [25]uint64{0: 2, 2: 3}},
 		Sources: []walrill.SourceStats{{
-			Name: "shop", Progress: sources.Progress{Phase: sources.Snapshotting, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
+			Name: "shop", Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
 		}},
 		Consumers: []walrill.ConsumerStats{
 			{Name: "audit", Mode: walrill.Online, LagBytes: 100, Events: 3, ModeChanges: 2},

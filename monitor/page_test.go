@@ -58,7 +58,7 @@ func pipelineAt(seconds int64) walrill.Stats {
 	return walrill.Stats{
 		ID: "0123456789abcdef", Time: now, HostAlive: true, DiskBytes: 64 << 20, MaxDiskBytes: 1 << 30,
 		Sources: []walrill.SourceStats{{
-			Name: "shop", Changes: uint64(1500 * seconds), Progress: sources.Progress{Phase: sources.Snapshotting, RowsDone: 5000, RowsTotal: 20_000},
+			Name: "shop", Changes: uint64(1500 * seconds), Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5000, RowsTotal: 20_000},
 		}},
 		Consumers: []walrill.ConsumerStats{
 			{Name: "audit", Mode: walrill.Online, Events: uint64(1234 * seconds)},

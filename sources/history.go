@@ -21,17 +21,17 @@ var (
 // In a URL it is the parameter on_lost_history.
 type LossPolicy string
 
-// The policies. Empty means Reload.
+// The policies. Empty means LossReload.
 const (
-	Reload LossPolicy = "reload" // a Truncate for each table, then its rows
-	Fail   LossPolicy = "fail"   // stop with ErrHistoryLost
+	LossReload LossPolicy = "reload" // a Truncate for each table, then its rows
+	LossFail   LossPolicy = "fail"   // stop with ErrHistoryLost
 )
 
 // Lost applies the policy to a loss with the given cause. If it returns nil,
 // the loss has been reported to the logger and to consumers, and the source
 // must reload.
 func (p LossPolicy) Lost(ctx context.Context, log Log, cause string) error {
-	if p == Fail {
+	if p == LossFail {
 		return Permanent(fmt.Errorf("%w: %s; set on_lost_history=reload to copy the tables again", ErrHistoryLost, cause))
 	}
 	log.Logger().Warn("history lost; reloading", "cause", cause)

@@ -5,17 +5,17 @@ type Action string
 
 // The actions.
 const (
-	StartSnapshot  Action = "start"
-	StopSnapshot   Action = "stop"
-	PauseSnapshot  Action = "pause"
-	ResumeSnapshot Action = "resume"
+	ActionStart  Action = "start"
+	ActionStop   Action = "stop"
+	ActionPause  Action = "pause"
+	ActionResume Action = "resume"
 )
 
 // A Request asks a running source for a snapshot, or steers one.
 type Request struct {
 	// ID is set by the engine. Later requests have greater IDs.
 	ID     string `json:"id"`
-	Action Action `json:"action"` // StartSnapshot if empty
+	Action Action `json:"action"` // ActionStart if empty
 	// Tables are the tables meant: all that the source captures, if empty.
 	Tables Tables `json:"tables,omitempty"`
 	// Incremental keeps streaming going while the rows are read. Otherwise

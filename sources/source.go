@@ -6,6 +6,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/sealed"
 )
 
 // A Source feeds a database's changes to the log.
@@ -42,8 +43,12 @@ type Batch struct {
 }
 
 // Log is the engine as one call of Run sees it. It is safe for concurrent use.
-// The engine implements it, and may gain methods: a wrapper embeds it.
+//
+// It may gain methods in any release, so only the engine can implement it. A
+// wrapper embeds one, and a test opens an engine on a temporary directory.
 type Log interface {
+	sealed.Interface
+
 	// Name returns the name given to Capture.
 	Name() string
 	// ID returns the log's identity, 32 hex digits, which a source may use to
@@ -51,6 +56,9 @@ type Log interface {
 	ID() string
 	// Logger returns the engine's logger, labelled with the source.
 	Logger() *slog.Logger
+	// Attempt counts the calls of Run by one Capture, from 1. What is due once
+	// in each Capture, as SnapshotAlways is, is not due again after a reconnect.
+	Attempt() int
 
 	// State returns a copy of the state as of the last commit. All that was
 	// committed before Run was called is durable.
@@ -92,8 +100,11 @@ type Log interface {
 }
 
 // A Tx is a transaction in the making. A small one stays in memory and a
-// large one is spooled to disk. It is for one goroutine at a time.
+// large one is spooled to disk. It is for one goroutine at a time. Like
+// [Log], it may gain methods.
 type Tx interface {
+	sealed.Interface
+
 	// Add adds changes, and keeps none of their bytes.
 	Add(ctx context.Context, changes ...event.Change) error
 	// Commit adds last and enters the whole into the log, as Log.Commit does.
@@ -110,14 +121,14 @@ type Phase string
 
 // The phases. A source reports the first two, and the engine the others.
 const (
-	Snapshotting Phase = "SNAPSHOT"
-	Streaming    Phase = "STREAMING"
-	Starting     Phase = "STARTING"
-	Retrying     Phase = "RETRYING"
-	Paused       Phase = "PAUSED" // the log is full
-	Finished     Phase = "FINISHED"
-	Failed       Phase = "FAILED"
-	Stopped      Phase = "STOPPED"
+	PhaseSnapshot  Phase = "SNAPSHOT"
+	PhaseStreaming Phase = "STREAMING"
+	PhaseStarting  Phase = "STARTING"
+	PhaseRetrying  Phase = "RETRYING"
+	PhasePaused    Phase = "PAUSED" // the log is full
+	PhaseFinished  Phase = "FINISHED"
+	PhaseFailed    Phase = "FAILED"
+	PhaseStopped   Phase = "STOPPED"
 )
 
 // Progress is what a source shows to an operator. It holds no secret and no

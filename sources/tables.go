@@ -3,6 +3,8 @@ package sources
 import (
 	"slices"
 	"strings"
+
+	"github.com/walrill/walrill/internal/pattern"
 )
 
 // Tables selects tables by name. In a pattern, * stands for any text and
@@ -23,16 +25,7 @@ func ParseTables(list string) Tables {
 // Match reports whether t selects table. A pattern with no dot also matches
 // the unqualified name, so "orders" selects "public.orders".
 func (t Tables) Match(table string) bool {
-	if len(t) == 0 {
-		return true
-	}
-	_, bare, qualified := strings.Cut(table, ".")
-	for _, pattern := range t {
-		if glob(pattern, table) || qualified && !strings.Contains(pattern, ".") && glob(pattern, bare) {
-			return true
-		}
-	}
-	return false
+	return len(t) == 0 || slices.ContainsFunc(t, func(p string) bool { return pattern.Table(p, table) })
 }
 
 // Unmatched returns the patterns that select none of tables: likely typos.
@@ -44,22 +37,4 @@ func (t Tables) Unmatched(tables []string) Tables {
 		}
 	}
 	return idle
-}
-
-// glob is not path.Match, which gives a meaning to ?, [, \ and /: all of them
-// occur in table names.
-func glob(pattern, name string) bool {
-	literal, pattern, wild := strings.Cut(pattern, "*")
-	name, ok := strings.CutPrefix(name, literal)
-	if !ok || !wild {
-		return ok && name == ""
-	}
-	for {
-		if literal, pattern, wild = strings.Cut(pattern, "*"); !wild {
-			return strings.HasSuffix(name, literal)
-		}
-		if _, name, ok = strings.Cut(name, literal); !ok {
-			return false
-		}
-	}
 }

@@ -160,7 +160,7 @@ func (h *host) capture(ctx context.Context, s *sourceSpec) error {
 func (h *host) waitSource(ctx context.Context, name string) error {
 	busy := func() bool {
 		s, _ := findSourceStats(h.engine.Stats(), name)
-		return s.Requests > 0 || s.Phase == sources.Snapshotting
+		return s.Requests > 0 || s.Phase == sources.PhaseSnapshot
 	}
 	for {
 		wasBusy := busy()

@@ -57,7 +57,7 @@ func (p *pipeline) withFailures(stats walrill.Stats) walrill.Stats {
 		if j.role == "source" {
 			if i := slices.Index(sourceNames(stats.Sources), j.name); i >= 0 {
 				s := &stats.Sources[i]
-				s.Phase, s.Error = sources.Failed, cmp.Or(s.Error, text)
+				s.Phase, s.Error = sources.PhaseFailed, cmp.Or(s.Error, text)
 			}
 			continue
 		}

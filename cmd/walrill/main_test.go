@@ -99,7 +99,7 @@ func (c *counter) Run(ctx context.Context, log sources.Log) error {
 			return err
 		}
 	}
-	log.Report(sources.Progress{Phase: sources.Streaming})
+	log.Report(sources.Progress{Phase: sources.PhaseStreaming})
 	for {
 		log.Reached(log.Mark())
 		select {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/walrill/walrill/internal/pattern"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -24,7 +25,10 @@ func idlePatterns(options *pflag.FlagSet, tables []sources.Table) (findings []so
 		var idle []string
 		switch f.Name {
 		case "drop-columns", "mask-columns", "hash-columns":
-			idle = sources.Columns(*list.to).Unmatched(tables...)
+			idle = *list.to
+			for _, t := range tables {
+				idle = pattern.Columns(idle).Unmatched(t.Name, t.Schema)
+			}
 		case "only-tables", "skip-tables":
 			idle = sources.Tables(*list.to).Unmatched(names)
 		case "rename-tables":

@@ -86,7 +86,7 @@ func defaultSlot(dir *walrill.Dir, source, rawURL string) (string, error) {
 		return "", noSuch("source", source, sourceNames(stats.Sources))
 	}
 	// The slot is idle during a snapshot, so the server would not refuse.
-	if stats.HostAlive && !slices.Contains([]sources.Phase{sources.Stopped, sources.Failed, sources.Finished}, s.Phase) {
+	if stats.HostAlive && !slices.Contains([]sources.Phase{sources.PhaseStopped, sources.PhaseFailed, sources.PhaseFinished}, s.Phase) {
 		return "", errors.New("source " + source + " is running; stop it first")
 	}
 	return postgres.SlotName(stats.ID, source), nil

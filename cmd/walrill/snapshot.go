@@ -32,10 +32,10 @@ truncate. With --incremental, streaming goes on and nothing is truncated.`,
 		Example: `  walrill snapshot --dir data --tables public.orders
   walrill snapshot --dir data --incremental --where "public.orders=id > 1000"
   walrill snapshot pause --dir data --source shop`,
-		ValidArgs: []string{string(sources.StartSnapshot), string(sources.StopSnapshot), string(sources.PauseSnapshot), string(sources.ResumeSnapshot)},
+		ValidArgs: []string{string(sources.ActionStart), string(sources.ActionStop), string(sources.ActionPause), string(sources.ActionResume)},
 		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Action, request.Tables = sources.StartSnapshot, sources.ParseTables(tables)
+			request.Action, request.Tables = sources.ActionStart, sources.ParseTables(tables)
 			if len(args) > 0 {
 				request.Action = sources.Action(args[0])
 			}
@@ -66,7 +66,7 @@ truncate. With --incremental, streaming goes on and nothing is truncated.`,
 // addConditions reads --where. Without --tables it also picks the tables: a
 // request for some rows of one table must not truncate and reload all others.
 func addConditions(r *walrill.SnapshotRequest, clauses []string) error {
-	if r.Action != sources.StartSnapshot && (r.Incremental || len(clauses) > 0) {
+	if r.Action != sources.ActionStart && (r.Incremental || len(clauses) > 0) {
 		return usagef("--incremental and --where go with start, not with %s", r.Action)
 	}
 	listed := r.Tables
@@ -111,7 +111,7 @@ func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.Snapsho
 		return err
 	}
 	when := "when it next runs"
-	if s, _ := findSourceStats(stats, source); stats.HostAlive && !slices.Contains([]sources.Phase{sources.Stopped, sources.Failed, sources.Finished}, s.Phase) {
+	if s, _ := findSourceStats(stats, source); stats.HostAlive && !slices.Contains([]sources.Phase{sources.PhaseStopped, sources.PhaseFailed, sources.PhaseFinished}, s.Phase) {
 		when = "now; follow it with walrill status"
 	}
 	fmt.Fprintf(a.stderr, "Source %q is asked to %s the snapshot %s.\n", source, r.Action, when)

@@ -93,7 +93,7 @@ func (s *sourceSpec) open() error {
 		s.bare, err = kind.open(s.fullURL(nil))
 	}
 	if s.source = s.bare; err == nil && len(*s.excluded) > 0 {
-		s.source = sources.Omit(s.bare, *s.excluded...)
+		s.source = sources.ExcludeColumns(s.bare, *s.excluded...)
 	}
 	return s.blame(err)
 }

@@ -143,7 +143,7 @@ func sourceTable(s walrill.Stats) [][]string {
 	table := [][]string{{"SOURCE", "PHASE", "CHANGES", "BEHIND", "AT", "LAST ERROR"}}
 	for _, src := range s.Sources {
 		at := src.Place
-		if src.Phase == sources.Snapshotting {
+		if src.Phase == sources.PhaseSnapshot {
 			at = count(src.RowsDone, "row")
 			if src.RowsTotal > 0 && src.RowsTotal >= src.RowsDone {
 				at += " of " + humanize.Comma(src.RowsTotal)

@@ -130,20 +130,20 @@ func (t *tracker) observeSource(s walrill.SourceStats, stats walrill.Stats, once
 	}
 	t.furthest = max(t.furthest, s.Arriving)
 	seen := sighting{mark: fmt.Sprint(s.Changes, s.RowsDone, t.furthest), trouble: s.Error}
-	if s.Phase == sources.Paused {
+	if s.Phase == sources.PhasePaused {
 		// It gets on for as long as the consumers that it waits for do.
 		for _, c := range stats.Consumers {
 			seen.mark += fmt.Sprint(" ", c.Position, c.Events)
 		}
 	}
-	if s.Phase == sources.Snapshotting || s.Phase == sources.Streaming || s.Phase == sources.Paused {
+	if s.Phase == sources.PhaseSnapshot || s.Phase == sources.PhaseStreaming || s.Phase == sources.PhasePaused {
 		seen.state = string(s.Phase) // the engine logs retries itself
 	}
 	if once && s.Error == "" {
 		// A source that skips what it does not capture gets on without changes.
 		seen.mark += s.Place
 		switch {
-		case s.Phase == sources.Paused:
+		case s.Phase == sources.PhasePaused:
 			seen.trouble = "it is paused: " + stats.Error
 		case s.LastError != "":
 			seen.trouble = "its last error was: " + s.LastError
@@ -151,7 +151,7 @@ func (t *tracker) observeSource(s walrill.SourceStats, stats walrill.Stats, once
 			seen.trouble = fmt.Sprintf("it has not caught up with its database; its phase is %s", s.Phase)
 		}
 	}
-	if s.Phase == sources.Snapshotting {
+	if s.Phase == sources.PhaseSnapshot {
 		seen.task = &progress.Task{Name: "snapshot " + s.Name, Done: s.RowsDone, Total: s.RowsTotal}
 	} else if s.Arriving > 0 {
 		seen.task = &progress.Task{Name: "large transaction " + s.Name, Done: s.Arriving}

@@ -15,11 +15,11 @@ func TestWhatCountsAsASourcesProgress(t *testing.T) {
 		looks   []look // a minute apart
 		stalled time.Duration
 	}{
-		"a transaction arrives":        {sources.Streaming, []look{{1, 0}, {2, 0}, {3, 0}}, 0},
-		"it keeps breaking off":        {sources.Streaming, []look{{3, 0}, {1, 0}, {3, 0}}, 2 * time.Minute},
-		"only the consumers move":      {sources.Streaming, []look{{0, 1}, {0, 2}, {0, 3}}, 2 * time.Minute},
-		"paused, and they make room":   {sources.Paused, []look{{0, 1}, {0, 2}, {0, 3}}, 0},
-		"paused, and they stand still": {sources.Paused, []look{{0, 1}, {0, 1}, {0, 1}}, 2 * time.Minute},
+		"a transaction arrives":        {sources.PhaseStreaming, []look{{1, 0}, {2, 0}, {3, 0}}, 0},
+		"it keeps breaking off":        {sources.PhaseStreaming, []look{{3, 0}, {1, 0}, {3, 0}}, 2 * time.Minute},
+		"only the consumers move":      {sources.PhaseStreaming, []look{{0, 1}, {0, 2}, {0, 3}}, 2 * time.Minute},
+		"paused, and they make room":   {sources.PhasePaused, []look{{0, 1}, {0, 2}, {0, 3}}, 0},
+		"paused, and they stand still": {sources.PhasePaused, []look{{0, 1}, {0, 1}, {0, 1}}, 2 * time.Minute},
 	} {
 		var tr tracker
 		var stalled time.Duration

@@ -10,11 +10,12 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/columns"
 	"github.com/walrill/walrill/internal/jsonx"
-	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/internal/pattern"
 )
 
-// Drop takes out the columns that the patterns select; see [sources.Columns].
-// They stay in the log: [sources.Omit] keeps them off the disk.
+// Drop takes out the columns that the patterns select: TABLE.COLUMN, or COLUMN
+// for every table, with * for any text and without regard to case. They stay in
+// the log: sources.ExcludeColumns keeps them off the disk.
 //
 // Selecting a key's column is a fatal error. So are a row of a selected table
 // that is no JSON object, and a TABLE.COLUMN that misspells a column of TABLE.
@@ -52,7 +53,7 @@ func Hash(c consumer.Consumer, key []byte, patterns ...string) consumer.Consumer
 
 func editColumns(c consumer.Consumer, name string, patterns []string, rule columns.Rule) consumer.Consumer {
 	rule.Patterns = slices.Clone(patterns)
-	rule.Selector = sources.Columns(rule.Patterns)
+	rule.Selector = pattern.Columns(rule.Patterns)
 	e := columns.NewEditor(rule)
 	return &editor{next: c, name: name, reset: e.Reset, edit: func(ev *event.Event) error { return e.Edit(&ev.Change) }}
 }

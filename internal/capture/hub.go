@@ -73,8 +73,8 @@ func Open(log *wal.Log, meta metastore.Store, keeper *retention.Keeper, logger *
 		// One that left no state, as after a mistyped URL, is forgotten. A failure
 		// belongs to its run: a source that is never run again must not show it for ever.
 		if len(states.of(s.Name)) > 0 {
-			if s.Error = ""; s.Phase == sources.Failed {
-				s.Phase = sources.Stopped
+			if s.Error = ""; s.Phase == sources.PhaseFailed {
+				s.Phase = sources.PhaseStopped
 			}
 			h.earlier = append(h.earlier, s)
 		}
@@ -94,8 +94,8 @@ func Published(meta metastore.Store, hostAlive bool) ([]Status, error) {
 // halted corrects the statuses that a host left when it ended.
 func halted(statuses []Status) []Status {
 	for i := range statuses {
-		if s := &statuses[i]; s.Phase != sources.Finished && s.Phase != sources.Failed {
-			s.Phase, s.LagSeconds, s.Arriving = sources.Stopped, 0, 0
+		if s := &statuses[i]; s.Phase != sources.PhaseFinished && s.Phase != sources.PhaseFailed {
+			s.Phase, s.LagSeconds, s.Arriving = sources.PhaseStopped, 0, 0
 		}
 	}
 	return statuses

@@ -27,8 +27,8 @@ var ErrRefused = errors.New("the snapshot request is refused")
 func normalize(r *sources.Request) error {
 	switch r.Action {
 	case "":
-		r.Action = sources.StartSnapshot
-	case sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+		r.Action = sources.ActionStart
+	case sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 	default:
 		return fmt.Errorf("%w: %q is not start, stop, pause or resume", ErrRefused, r.Action)
 	}

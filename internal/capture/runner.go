@@ -42,30 +42,30 @@ type runner struct {
 
 func newRunner(h *Hub, name string, source sources.Source) *runner {
 	r := &runner{hub: h, name: name, source: source, logger: h.logger.With("source", name), waiting: wake.NewBell()}
-	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.Starting}}
+	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.PhaseStarting}}
 	r.behindSince = time.Now()
 	r.requests = requests{runner: r, bell: wake.NewBell()}
 	return r
 }
 
 func (r *runner) run(ctx context.Context) (retrying, err error) {
-	phase := sources.Stopped
+	phase := sources.PhaseStopped
 	defer func() { r.update(func() { r.status.Phase, r.lag, r.behindSince = phase, 0, time.Time{} }) }()
 	pauses := retry.NewBackoff(retry.First, retry.Longest)
-	for first := true; ; first = false {
+	for n := 1; ; n++ {
 		began, changes := time.Now(), r.snapshot().Changes
-		err := r.attempt(ctx, first)
+		err := r.attempt(ctx, n)
 		switch {
 		case ctx.Err() != nil:
 			return r.hub.Failure(r.name), ctx.Err()
 		case err == nil:
-			phase = sources.Finished
+			phase = sources.PhaseFinished
 			r.update(r.progressed)
 			return nil, nil
 		}
 		r.update(func() { r.failed(err) })
 		if retry.IsPermanent(err) || r.hub.log.Err() != nil {
-			phase = sources.Failed
+			phase = sources.PhaseFailed
 			return nil, err
 		}
 		if time.Since(began) > steadyRun || r.snapshot().Changes > changes {
@@ -79,10 +79,10 @@ func (r *runner) run(ctx context.Context) (retrying, err error) {
 	}
 }
 
-// attempt is one call of the source's Run.
-func (r *runner) attempt(ctx context.Context, first bool) (err error) {
+// attempt is the nth call of the source's Run.
+func (r *runner) attempt(ctx context.Context, n int) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	s := newSession(ctx, r)
+	s := &session{runner: r, number: n, ctx: ctx, offers: make(chan sources.Request)}
 	var offering sync.WaitGroup
 	defer func() {
 		if p := recover(); p != nil {
@@ -93,7 +93,7 @@ func (r *runner) attempt(ctx context.Context, first bool) (err error) {
 		offering.Wait()
 		s.end()
 	}()
-	if first {
+	if n == 1 {
 		// A run that was killed has left a Connected standing.
 		if err := s.Notify(ctx, event.Disconnected, "starting"); err != nil {
 			return err
@@ -132,7 +132,7 @@ func (r *runner) noteError(err error) {
 
 func (r *runner) failed(err error) {
 	r.noteError(err)
-	r.failure, r.status.Error, r.status.Phase = err, r.status.LastError, sources.Retrying
+	r.failure, r.status.Error, r.status.Phase = err, r.status.LastError, sources.PhaseRetrying
 	r.status.Retries++
 	if r.behindSince.IsZero() {
 		r.behindSince = time.Now()
@@ -141,8 +141,8 @@ func (r *runner) failed(err error) {
 
 func (r *runner) progressed() {
 	r.failure, r.status.Error = nil, ""
-	if r.status.Phase == sources.Starting || r.status.Phase == sources.Retrying {
-		r.status.Phase = sources.Streaming
+	if r.status.Phase == sources.PhaseStarting || r.status.Phase == sources.PhaseRetrying {
+		r.status.Phase = sources.PhaseStreaming
 	}
 }
 
@@ -152,7 +152,7 @@ func (r *runner) committed(changes int, when time.Time) {
 	defer r.mu.Unlock()
 	r.status.Changes += uint64(changes)
 	r.progressed()
-	if !when.IsZero() && r.status.Phase == sources.Streaming {
+	if !when.IsZero() && r.status.Phase == sources.PhaseStreaming {
 		r.lag, r.behindSince = max(0, time.Since(when)), time.Time{}
 	} else if r.behindSince.IsZero() {
 		r.behindSince = time.Now()
@@ -168,7 +168,7 @@ func (r *runner) snapshot() Status {
 	}
 	status.LagSeconds, status.Arriving = lag.Round(time.Millisecond).Seconds(), r.arriving.Load()
 	if r.paused > 0 {
-		status.Phase = sources.Paused
+		status.Phase = sources.PhasePaused
 	}
 	return status
 }
@@ -186,15 +186,15 @@ func (r *runner) ask() sources.Mark {
 
 func (r *runner) ended() bool {
 	phase := r.snapshot().Phase
-	return phase == sources.Stopped || phase == sources.Finished || phase == sources.Failed
+	return phase == sources.PhaseStopped || phase == sources.PhaseFinished || phase == sources.PhaseFailed
 }
 
 // outcome returns the failure only once that has ended the source.
 func (r *runner) outcome() (finished bool, reached sources.Mark, failure error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.status.Phase == sources.Failed {
+	if r.status.Phase == sources.PhaseFailed {
 		failure = r.failure
 	}
-	return r.status.Phase == sources.Finished, r.reached, failure
+	return r.status.Phase == sources.PhaseFinished, r.reached, failure
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/sealed"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
@@ -23,7 +24,9 @@ var errSessionOver = errors.New("the call of Run that this log belongs to has re
 
 // A session is the sources.Log of one call of Run.
 type session struct {
+	sealed.Seal
 	*runner
+	number    int // among the attempts
 	ctx       context.Context
 	offers    chan sources.Request
 	connected atomic.Bool
@@ -33,10 +36,6 @@ type session struct {
 	open   sync.RWMutex
 	over   bool
 	spools sync.Map // the transactions that have one
-}
-
-func newSession(ctx context.Context, r *runner) *session {
-	return &session{runner: r, ctx: ctx, offers: make(chan sources.Request)}
 }
 
 // end cleans up after Run has returned and s.ctx has ended.
@@ -91,6 +90,7 @@ func (s *session) write(ctx context.Context, op func() error) error {
 func (s *session) Name() string                     { return s.name }
 func (s *session) ID() string                       { return s.hub.log.ID() }
 func (s *session) Logger() *slog.Logger             { return s.logger }
+func (s *session) Attempt() int                     { return s.number }
 func (s *session) Durable() event.Position          { return event.Position(s.hub.log.Durable()) }
 func (s *session) Mark() sources.Mark               { return s.mark() }
 func (s *session) Waiting() <-chan struct{}         { return s.waiting }
@@ -139,8 +139,8 @@ func (s *session) Reached(m sources.Mark) {
 func (s *session) Report(p sources.Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p.Phase != sources.Snapshotting {
-		p.Phase = sources.Streaming
+	if p.Phase != sources.PhaseSnapshot {
+		p.Phase = sources.PhaseStreaming
 	}
 	if s.ctx.Err() == nil {
 		s.status.Progress = p

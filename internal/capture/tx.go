@@ -11,6 +11,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/sealed"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
@@ -31,6 +32,7 @@ var encoders = sync.Pool{New: func() any { return new(record.Encoder) }}
 // A tx collects a source's transaction. It becomes one frame if it is small,
 // and else a segment of its own.
 type tx struct {
+	sealed.Seal
 	session *session
 	spillAt int // 0 keeps it in one frame
 	encoder *record.Encoder

@@ -95,17 +95,17 @@ func diagnoseLog(s walrill.Stats) Finding {
 
 func diagnoseSource(s walrill.SourceStats, stuckAfter float64) Finding {
 	switch {
-	case s.Phase == sources.Failed:
+	case s.Phase == sources.PhaseFailed:
 		return Finding{Stuck: true, Text: "it has stopped: " + s.Error, Remedy: "Mend the cause, then restart the host."}
-	case s.Phase == sources.Paused:
+	case s.Phase == sources.PhasePaused:
 		return Finding{Stuck: true, Text: "it is paused because the log is full", Remedy: "It goes on when the slowest consumer does."}
-	case s.Error != "" && s.Phase == sources.Stopped:
+	case s.Error != "" && s.Phase == sources.PhaseStopped:
 		return Finding{Stuck: true, Text: "it was stopped while failing: " + s.Error, Remedy: "Mend the cause, then restart the host."}
 	case s.Error != "":
 		return Finding{Stuck: true, Text: "it is failing: " + s.Error, Remedy: "It is retried, and goes on once the cause is mended."}
-	case s.Phase == sources.Stopped:
+	case s.Phase == sources.PhaseStopped:
 		return Finding{Text: "the host does not run it", Remedy: "Its database may be keeping changes for it."}
-	case s.Phase == sources.Streaming && s.LagSeconds >= stuckAfter:
+	case s.Phase == sources.PhaseStreaming && s.LagSeconds >= stuckAfter:
 		return Finding{Text: fmt.Sprintf("it is %s behind its database", Seconds(s.LagSeconds))}
 	}
 	return Finding{}

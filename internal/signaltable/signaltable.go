@@ -56,13 +56,13 @@ func text(column json.RawMessage) string {
 func parse(kind, data string, tables []string) (r sources.Request, err error) {
 	switch strings.ToLower(strings.TrimSpace(kind)) {
 	case "execute-snapshot":
-		r.Action = sources.StartSnapshot
+		r.Action = sources.ActionStart
 	case "stop-snapshot":
-		r.Action = sources.StopSnapshot
+		r.Action = sources.ActionStop
 	case "pause-snapshot":
-		return sources.Request{Action: sources.PauseSnapshot}, nil
+		return sources.Request{Action: sources.ActionPause}, nil
 	case "resume-snapshot":
-		return sources.Request{Action: sources.ResumeSnapshot}, nil
+		return sources.Request{Action: sources.ActionResume}, nil
 	case "snapshot-window-open", "snapshot-window-close", "log":
 		return r, ErrIgnored
 	default:
@@ -74,7 +74,7 @@ func parse(kind, data string, tables []string) (r sources.Request, err error) {
 			return r, fmt.Errorf(`its data must look like {"data-collections":["public.orders"]}: %w`, err)
 		}
 	}
-	if r.Tables, err = match(p.Collections, tables); err != nil || r.Action == sources.StopSnapshot {
+	if r.Tables, err = match(p.Collections, tables); err != nil || r.Action == sources.ActionStop {
 		return r, err
 	}
 	return p.start(r)

@@ -16,7 +16,7 @@ func parseRow(kind string, data any) (sources.Request, error) {
 }
 
 func TestParse(t *testing.T) {
-	start := sources.StartSnapshot
+	start := sources.ActionStart
 	for _, c := range []struct {
 		kind string
 		data any
@@ -31,10 +31,10 @@ func TestParse(t *testing.T) {
 		{"execute-snapshot", `{"data-collections":["public.a.?"],"additional-condition":"x","additional-conditions":[{"data-collection":"public.a","filter":"n>5"}]}`,
 			sources.Request{Action: start, Tables: sources.Tables{"public.a", "public.ab"}, Incremental: true,
 				Where: map[string]string{"public.a": "(x) AND (n>5)", "public.ab": "x"}}},
-		{"stop-snapshot", nil, sources.Request{Action: sources.StopSnapshot}},
-		{"stop-snapshot", `{"data-collections":["sales.a"]}`, sources.Request{Action: sources.StopSnapshot, Tables: sources.Tables{"sales.a"}}},
-		{"pause-snapshot", nil, sources.Request{Action: sources.PauseSnapshot}},
-		{"resume-snapshot", "", sources.Request{Action: sources.ResumeSnapshot}},
+		{"stop-snapshot", nil, sources.Request{Action: sources.ActionStop}},
+		{"stop-snapshot", `{"data-collections":["sales.a"]}`, sources.Request{Action: sources.ActionStop, Tables: sources.Tables{"sales.a"}}},
+		{"pause-snapshot", nil, sources.Request{Action: sources.ActionPause}},
+		{"resume-snapshot", "", sources.Request{Action: sources.ActionResume}},
 	} {
 		if got, err := parseRow(c.kind, c.data); err != nil || !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s %s: got %+v, %v; want %+v", c.kind, c.data, got, err, c.want)

@@ -62,20 +62,20 @@ func (b *board) change(change func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	change()
-	progress, reached := sources.Progress{Phase: sources.Streaming}, b.listedAt
+	progress, reached := sources.Progress{Phase: sources.PhaseStreaming}, b.listedAt
 	var seqs uint64
 	for _, line := range b.rows {
 		reached, seqs = min(reached, line.reached), seqs+line.seq.Count()
 		progress.RowsDone += line.done
 		progress.RowsTotal += max(line.total, line.done)
 		if line.copying {
-			progress.Phase = sources.Snapshotting
+			progress.Phase = sources.PhaseSnapshot
 		}
 	}
 	if progress.Place = fmt.Sprintf("seq %d", seqs); len(b.rows) != 1 {
 		progress.Place += fmt.Sprintf(" in %d databases", len(b.rows))
 	}
-	if progress.Phase == sources.Streaming && (progress.RowsTotal > 0 || b.begun) {
+	if progress.Phase == sources.PhaseStreaming && (progress.RowsTotal > 0 || b.begun) {
 		progress.RowsDone, progress.RowsTotal, b.begun = 0, 0, false
 		for _, line := range b.rows {
 			line.done, line.total = 0, 0

@@ -114,7 +114,7 @@ func (c *Config) read(q *params.Query) {
 	q.String("selector", &c.Selector)
 	q.Map("where", &c.Where)
 	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
+	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
 	params.Choice(q, "absent_fields", &c.AbsentFields, AbsentNull, AbsentKeep)
 	q.Bool("include_rev", &c.IncludeRev)
 	q.Int("sample_size", &c.SampleSize)
@@ -136,7 +136,7 @@ func (c *Config) merge(p Config) {
 	}
 	c.Selector = cmp.Or(c.Selector, p.Selector)
 	c.Snapshot = cmp.Or(c.Snapshot, p.Snapshot, sources.SnapshotInitial)
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, p.OnLostHistory, sources.Reload)
+	c.OnLostHistory = cmp.Or(c.OnLostHistory, p.OnLostHistory, sources.LossReload)
 	c.AbsentFields = cmp.Or(c.AbsentFields, p.AbsentFields, AbsentNull)
 	c.IncludeRev = c.IncludeRev || p.IncludeRev
 	c.SampleSize = cmp.Or(c.SampleSize, p.SampleSize, 1000)
@@ -154,7 +154,7 @@ func (c *Config) check(e *couch.Endpoint) error {
 	switch {
 	case !slices.Contains(snapshotModes(), c.Snapshot):
 		return fmt.Errorf("snapshot is %q; it must be one of %q", c.Snapshot, snapshotModes())
-	case c.OnLostHistory != sources.Reload && c.OnLostHistory != sources.Fail:
+	case c.OnLostHistory != sources.LossReload && c.OnLostHistory != sources.LossFail:
 		return fmt.Errorf("on_lost_history is %q; it must be reload or fail", c.OnLostHistory)
 	case c.AbsentFields != AbsentNull && c.AbsentFields != AbsentKeep:
 		return fmt.Errorf("absent_fields is %q; it must be null or keep", c.AbsentFields)

@@ -38,7 +38,7 @@ func TestContract(t *testing.T) {
 		suite.Open, suite.Seed = openTables(false), 100
 		suite.Requests = []sources.Request{
 			{}, {Incremental: true}, {Incremental: true, Where: map[string]string{"*": `{"_id":{"$gt":"5"}}`}},
-			{Action: sources.StopSnapshot}, {Action: sources.PauseSnapshot}, {Action: sources.ResumeSnapshot},
+			{Action: sources.ActionStop}, {Action: sources.ActionPause}, {Action: sources.ActionResume},
 		}
 		suite.Run(t)
 	})

@@ -15,7 +15,7 @@ func (s *Source) Accept(r sources.Request) error {
 		return s.invalid
 	}
 	switch r.Action {
-	case "", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 	default:
 		return fmt.Errorf("couchdb: %q is not start, stop, pause or resume", r.Action)
 	}
@@ -63,11 +63,11 @@ func (c *capture) take(ctx context.Context, r sources.Request, names []string) e
 func (c *checkpoint) obey(r sources.Request, selector string) bool {
 	whole := len(c.Snapshots) > 0 && c.Snapshots[0].Whole
 	switch r.Action {
-	case sources.StopSnapshot:
+	case sources.ActionStop:
 		c.Snapshots = slices.DeleteFunc(c.Snapshots, func(s snapshot) bool { return !s.Whole })
 		return !whole
-	case sources.PauseSnapshot, sources.ResumeSnapshot:
-		pause := r.Action == sources.PauseSnapshot
+	case sources.ActionPause, sources.ActionResume:
+		pause := r.Action == sources.ActionPause
 		for i := range c.Snapshots {
 			c.Snapshots[i].Paused = pause && !c.Snapshots[i].Whole
 		}

@@ -38,7 +38,7 @@ func TestSnapshotMarksAndProgress(t *testing.T) {
 	}
 	r.stop()
 	if !slices.ContainsFunc(r.progress, func(p sources.Progress) bool { return p.RowsDone == 70 && p.RowsTotal == 70 }) ||
-		r.progress[0].Phase != sources.Snapshotting || r.progress[len(r.progress)-1].Phase != sources.Streaming {
+		r.progress[0].Phase != sources.PhaseSnapshot || r.progress[len(r.progress)-1].Phase != sources.PhaseStreaming {
 		t.Errorf("the progress was %v", r.progress)
 	}
 }
@@ -147,19 +147,19 @@ func TestIncrementalSnapshot(t *testing.T) {
 		eventually(t, "the second page", held.Load)
 	}
 	halfway()
-	r.request(sources.Request{Action: sources.PauseSnapshot})
+	r.request(sources.Request{Action: sources.ActionPause})
 	hold.Store(false)
 	if r.sync(); r.count(event.Read) != 10 || r.events[0].Snapshot&event.SnapshotIncremental == 0 {
 		t.Errorf("before the pause came %d events", len(r.events))
 	}
 	put(db, "d0029")
 	r.expect("update d0029")
-	r.request(sources.Request{Action: sources.ResumeSnapshot})
+	r.request(sources.Request{Action: sources.ActionResume})
 	rest := 0
 	eventually(t, "the rest", func() bool { r.sync(); rest += r.count(event.Read); return rest == 20 })
 
 	halfway()
-	r.request(sources.Request{Action: sources.StopSnapshot})
+	r.request(sources.Request{Action: sources.ActionStop})
 	r.sync()
 	r.tamper(db, func(c *checkpoint) {
 		if len(c.Snapshots) > 0 {
@@ -193,7 +193,7 @@ func TestIncrementalSnapshotStreamsWhileItWaits(t *testing.T) {
 
 func TestWholeSnapshotCannotBeStopped(t *testing.T) {
 	c := reloading("")
-	if c.obey(sources.Request{Action: sources.PauseSnapshot}, "") || c.obey(sources.Request{Action: sources.StopSnapshot}, "") || c.active() == nil {
+	if c.obey(sources.Request{Action: sources.ActionPause}, "") || c.obey(sources.Request{Action: sources.ActionStop}, "") || c.active() == nil {
 		t.Errorf("it gave way: %+v", c)
 	}
 }

@@ -155,17 +155,17 @@ func (r *run) signal(ctx context.Context, row []byte) error {
 
 func (r *run) obey(ctx context.Context, req sources.Request) error {
 	switch req.Action {
-	case sources.PauseSnapshot:
+	case sources.ActionPause:
 		r.paused = true
 		r.out.put(pausedKey, true)
-	case sources.ResumeSnapshot:
+	case sources.ActionResume:
 		r.paused = false
 		r.out.remove(pausedKey)
-	case sources.StopSnapshot:
+	case sources.ActionStop:
 		// A table that has been emptied for its copy is finished, or it would stay short.
 		r.cancelIf(func(j *job) bool { return !j.Withheld && req.Tables.Match(j.Table.String()) })
 		if len(r.jobs) == len(r.withheld) {
-			return r.obey(ctx, sources.Request{Action: sources.ResumeSnapshot})
+			return r.obey(ctx, sources.Request{Action: sources.ActionResume})
 		}
 	default:
 		return r.startSnapshot(ctx, req)

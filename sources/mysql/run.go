@@ -313,12 +313,12 @@ func (r *run) reach(ctx context.Context) error {
 }
 
 func (r *run) report() {
-	p := sources.Progress{Phase: sources.Streaming, Place: r.position.Place.String()}
+	p := sources.Progress{Phase: sources.PhaseStreaming, Place: r.position.Place.String()}
 	if len(r.jobs) > 0 {
 		p.RowsDone, p.RowsTotal = r.rowsDone, max(r.rowsDone, r.rowsTotal)
 	}
 	if r.blocked() {
-		p.Phase = sources.Snapshotting
+		p.Phase = sources.PhaseSnapshot
 	}
 	r.log.Report(p)
 }

@@ -310,7 +310,7 @@ func TestRequests(t *testing.T) {
 		eventually(t, "a warning of "+words, func() bool { return c.noticed(words) })
 	}
 	onlyT := sources.Tables{"t"}
-	pause, resume := sources.Request{Action: sources.PauseSnapshot}, sources.Request{Action: sources.ResumeSnapshot}
+	pause, resume := sources.Request{Action: sources.ActionPause}, sources.Request{Action: sources.ActionResume}
 
 	ask(sources.Request{Tables: onlyT, Incremental: true, Where: map[string]string{"t": "id > 1"}})
 	if got := c.incremental(1); !slices.Equal(got, []string{`{"id":2}`}) {
@@ -331,7 +331,7 @@ func TestRequests(t *testing.T) {
 	ask(resume)
 	c.incremental(3)
 
-	ask(pause, sources.Request{Tables: onlyT, Incremental: true}, sources.Request{Action: sources.StopSnapshot}, sources.Request{Tables: sources.Tables{"keyless"}})
+	ask(pause, sources.Request{Tables: onlyT, Incremental: true}, sources.Request{Action: sources.ActionStop}, sources.Request{Tables: sources.Tables{"keyless"}})
 	var got []string
 	eventually(t, "a blocking snapshot", func() bool { got = lines(c.events()); return got != nil })
 	if !slices.Equal(got, []string{"truncate keyless"}) {

@@ -96,7 +96,7 @@ func (s *Source) Accept(r sources.Request) error {
 		return s.invalid
 	}
 	switch r.Action {
-	case "", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 	default:
 		return fmt.Errorf("mysql: the action %q is not start, stop, pause or resume", r.Action)
 	}

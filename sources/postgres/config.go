@@ -57,9 +57,9 @@ type Config struct {
 
 	// OnLostHistory says what to do when changes were missed. The default is to reload.
 	OnLostHistory sources.LossPolicy
-	// TablePoll is the time between looks for new and altered tables. The
+	// DiscoverInterval is the time between looks for new and altered tables. The
 	// default is 10 seconds.
-	TablePoll time.Duration
+	DiscoverInterval time.Duration
 	// Heartbeat is the time between Heartbeat notices. The default is none.
 	Heartbeat time.Duration
 	// ConnectTimeout bounds making a connection. The default is 10 seconds.
@@ -111,8 +111,8 @@ func readParams(q *params.Query) (c Config) {
 	q.Int("chunk_rows", &c.ChunkRows)
 	q.Map("where", &c.Where)
 	q.String("signal_table", &c.SignalTable)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
-	q.Duration("table_poll", &c.TablePoll)
+	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
+	q.Duration("discover_interval", &c.DiscoverInterval)
 	q.Duration("heartbeat", &c.Heartbeat)
 	q.Duration("stall_timeout", &c.StallTimeout)
 	return c
@@ -144,8 +144,8 @@ func (c Config) over(url Config) Config {
 	if c.SignalTable != "" && !strings.Contains(c.SignalTable, ".") {
 		c.SignalTable = "public." + c.SignalTable
 	}
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, url.OnLostHistory, sources.Reload)
-	c.TablePoll = cmp.Or(c.TablePoll, url.TablePoll, 10*time.Second)
+	c.OnLostHistory = cmp.Or(c.OnLostHistory, url.OnLostHistory, sources.LossReload)
+	c.DiscoverInterval = cmp.Or(c.DiscoverInterval, url.DiscoverInterval, 10*time.Second)
 	c.Heartbeat = cmp.Or(c.Heartbeat, url.Heartbeat)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, url.ConnectTimeout, 10*time.Second)
 	c.StallTimeout = cmp.Or(c.StallTimeout, url.StallTimeout, time.Minute)
@@ -163,9 +163,9 @@ func (s *settings) validate() error {
 		return fmt.Errorf("publication %q must be at most %d bytes of text", s.Publication, maxName)
 	case !slices.Contains(snapshotModes(), s.Snapshot):
 		return fmt.Errorf("snapshot mode %q is not one of %q", s.Snapshot, snapshotModes())
-	case s.OnLostHistory != sources.Reload && s.OnLostHistory != sources.Fail:
+	case s.OnLostHistory != sources.LossReload && s.OnLostHistory != sources.LossFail:
 		return fmt.Errorf("on_lost_history %q is neither reload nor fail", s.OnLostHistory)
-	case s.SnapshotReaders < 0 || s.ChunkRows < 0 || min(s.TablePoll, s.Heartbeat, s.ConnectTimeout, s.StallTimeout) < 0:
+	case s.SnapshotReaders < 0 || s.ChunkRows < 0 || min(s.DiscoverInterval, s.Heartbeat, s.ConnectTimeout, s.StallTimeout) < 0:
 		return errors.New("no count and no length of time may be negative")
 	case s.Temporary && (s.Snapshot != sources.SnapshotNever || s.CustomSnapshot != nil || s.SignalTable != "" || s.Slot != ""):
 		return errors.New("temporary mode takes no snapshot and names its own slot; leave out snapshot, signal_table and slot")

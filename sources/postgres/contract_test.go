@@ -32,7 +32,7 @@ func TestContract(t *testing.T) {
 	})
 	t.Run("killed, with requests", func(t *testing.T) {
 		suite.Seed, suite.Histories, suite.Kill = 1000, testenv.Rounds(1, 30), true
-		suite.Requests = []sources.Request{{Incremental: true}, {Tables: sources.Tables{"a"}}, {Action: sources.StopSnapshot}}
+		suite.Requests = []sources.Request{{Incremental: true}, {Tables: sources.Tables{"a"}}, {Action: sources.ActionStop}}
 		suite.Run(t)
 	})
 }

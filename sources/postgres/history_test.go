@@ -15,12 +15,12 @@ import (
 // expectLoss checks both policies, on a stopped capture that has missed changes to t.
 func (c *capture) expectLoss(cause string) {
 	c.t.Helper()
-	c.config.OnLostHistory = sources.Fail
+	c.config.OnLostHistory = sources.LossFail
 	err := c.start().result()
 	if wantError(c.t, err, cause); !errors.Is(err, sources.ErrHistoryLost) {
 		c.t.Errorf("%v is not ErrHistoryLost", err)
 	}
-	c.config.OnLostHistory = sources.Reload
+	c.config.OnLostHistory = sources.LossReload
 	if events := c.start().expectEqual("t"); count(events, event.Truncate) != 1 {
 		c.t.Error("the reload has no Truncate")
 	}
@@ -70,7 +70,7 @@ func TestGivenSlotIsNoLoss(t *testing.T) {
 	} {
 		db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1); CREATE PUBLICATION pub FOR TABLE t")
 		db.exec("SELECT pg_create_logical_replication_slot('"+db.name+"', 'pgoutput')", "INSERT INTO t VALUES (2)")
-		db.capture(Config{Slot: db.name, Publication: "pub", Snapshot: mode, OnLostHistory: sources.Fail}).start().expect(want...)
+		db.capture(Config{Slot: db.name, Publication: "pub", Snapshot: mode, OnLostHistory: sources.LossFail}).start().expect(want...)
 	}
 }
 
@@ -89,7 +89,7 @@ func TestServerFaults(t *testing.T) {
 	server := testenv.StartServer(t, testenv.Postgres)
 	db := openDatabase(t, server.URL)
 	db.exec(plainTable + "INSERT INTO t VALUES (1)")
-	c := db.follow(Config{OnLostHistory: sources.Fail})
+	c := db.follow(Config{OnLostHistory: sources.LossFail})
 	restart := func(between func()) {
 		server.Stop()
 		between()

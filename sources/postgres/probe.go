@@ -27,7 +27,7 @@ func (st *stream) runProbes(ctx context.Context) error {
 		return err
 	}
 	defer c.close()
-	pause := min(probeEvery, st.TablePoll)
+	pause := min(probeEvery, st.DiscoverInterval)
 	if st.Heartbeat > 0 {
 		pause = min(pause, st.Heartbeat)
 	}
@@ -40,7 +40,7 @@ func (st *stream) runProbes(ctx context.Context) error {
 		default:
 		}
 		// Whoever waits wants the rows of new tables too.
-		if asked || time.Since(surveyed) >= st.TablePoll {
+		if asked || time.Since(surveyed) >= st.DiscoverInterval {
 			if p.survey, err = st.survey(ctx, c); err != nil {
 				return err
 			}

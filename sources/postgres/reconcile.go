@@ -105,7 +105,7 @@ func (s *session) dropDeparted(ctx context.Context, sv *survey, fit []*table) (r
 		switch {
 		case taken:
 			replaced[entry.Name] = true
-		case exists && s.OnLostHistory == sources.Fail && !s.Temporary:
+		case exists && s.OnLostHistory == sources.LossFail && !s.Temporary:
 			err = s.OnLostHistory.Lost(ctx, s.log, "table "+entry.Name+" is no longer published")
 		case exists:
 			err = s.warn(ctx, "table %s can no longer be captured, and its changes are missed until it can", entry.Name)

@@ -24,7 +24,7 @@ func (src *Source) Accept(r sources.Request) error {
 		return errors.New("postgres: snapshot mode initial_only takes no further snapshots")
 	}
 	switch r.Action {
-	case "", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot:
+	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 		return nil
 	}
 	return fmt.Errorf("postgres: %q is not start, stop, pause or resume", r.Action)
@@ -91,11 +91,11 @@ func (st *stream) request(ctx context.Context, r sources.Request) error {
 			continue
 		}
 		switch r.Action {
-		case sources.StopSnapshot:
+		case sources.ActionStop:
 			st.endJobs(t, len(t.Jobs))
-		case sources.PauseSnapshot, sources.ResumeSnapshot:
+		case sources.ActionPause, sources.ActionResume:
 			for _, j := range t.Jobs {
-				j.Paused = r.Action == sources.PauseSnapshot
+				j.Paused = r.Action == sources.ActionPause
 				st.state.save(t)
 			}
 		default:

@@ -56,7 +56,7 @@ func (s *session) copyAt(ctx context.Context, k *cut) error {
 		return err
 	}
 	s.types.Forget()
-	out := &collector{state: s.state, progress: sources.Progress{Phase: sources.Snapshotting, Place: k.at.String()}}
+	out := &collector{state: s.state, progress: sources.Progress{Phase: sources.PhaseSnapshot, Place: k.at.String()}}
 	var pieces []piece
 	for _, t := range sv.tables {
 		if entry := s.state.tables[t.OID]; entry != nil && entry.Copy != nil {

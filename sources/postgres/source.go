@@ -137,7 +137,7 @@ func (s *session) run(ctx context.Context, resuming *atomic.Bool) error {
 
 // catchUpAndCopy copies what is pending, at a new cut.
 func (s *session) catchUpAndCopy(ctx context.Context) error {
-	s.log.Report(sources.Progress{Phase: sources.Snapshotting, Place: s.state.position.String()})
+	s.log.Report(sources.Progress{Phase: sources.PhaseSnapshot, Place: s.state.position.String()})
 	k, err := s.streamToCut(ctx)
 	if k != nil {
 		defer k.conn.close()

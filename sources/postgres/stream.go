@@ -211,5 +211,5 @@ func (st *stream) reach(ctx context.Context) error {
 }
 
 func (st *stream) report() {
-	st.log.Report(sources.Progress{Phase: sources.Streaming, Place: st.state.position.String(), RowsDone: st.rowsRead})
+	st.log.Report(sources.Progress{Phase: sources.PhaseStreaming, Place: st.state.position.String(), RowsDone: st.rowsRead})
 }

@@ -106,11 +106,11 @@ func TestColumnFilledInPartitions(t *testing.T) {
 func TestOpenTransactionDoesNotStopTheStream(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, plainTable)
-	c := db.follow(Config{TablePoll: 10 * time.Millisecond})
+	c := db.follow(Config{DiscoverInterval: 10 * time.Millisecond})
 	idle := db.session()
 	idle.exec("BEGIN; INSERT INTO t VALUES (1)")
 	db.exec("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)")
-	eventually(t, "the snapshot is due", func() bool { return c.engine.Stats().Sources[0].Phase == sources.Snapshotting })
+	eventually(t, "the snapshot is due", func() bool { return c.engine.Stats().Sources[0].Phase == sources.PhaseSnapshot })
 	db.exec("INSERT INTO t VALUES (2); INSERT INTO late VALUES (2)")
 	eventually(t, "the insert is streamed", func() bool { return len(c.drain()) > 0 })
 	idle.exec("COMMIT")

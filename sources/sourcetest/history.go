@@ -84,7 +84,7 @@ func (h *history) live(ctx context.Context, n int) (err error) {
 			err = killErr
 		}
 		h.tally.deaths++
-		if phase == sources.Snapshotting {
+		if phase == sources.PhaseSnapshot {
 			h.tally.snapshotDeaths++
 		}
 	}()

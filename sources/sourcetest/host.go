@@ -56,7 +56,7 @@ func startLocal(l life, source sources.Source, logs io.Writer, dying func(source
 	}
 	h := &localHost{engine: engine}
 	h.alive, h.end = context.WithCancelCause(context.Background())
-	h.phase.Store(sources.Starting)
+	h.phase.Store(sources.PhaseStarting)
 	die := func() {
 		if dying != nil {
 			dying(h.lastPhase())

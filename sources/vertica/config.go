@@ -119,7 +119,7 @@ func (c Config) resolve() (*settings, error) {
 	c.AuditInterval = cmp.Or(c.AuditInterval, u.AuditInterval, 10*time.Second)
 	c.ContentAuditInterval = cmp.Or(c.ContentAuditInterval, u.ContentAuditInterval, time.Hour)
 	c.Heartbeat = cmp.Or(c.Heartbeat, u.Heartbeat)
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, u.OnLostHistory, sources.Reload)
+	c.OnLostHistory = cmp.Or(c.OnLostHistory, u.OnLostHistory, sources.LossReload)
 	c.MinHistoryRetention = cmp.Or(c.MinHistoryRetention, u.MinHistoryRetention)
 	c.MaxSessions = cmp.Or(c.MaxSessions, u.MaxSessions, 100)
 	c.StallTimeout = cmp.Or(c.StallTimeout, u.StallTimeout, 30*time.Second)
@@ -147,7 +147,7 @@ func readParameters(q *params.Query) (Config, error) {
 	q.Bool("technical_fields", &c.TechnicalFields)
 	q.Bool("pool", &pool)
 	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.Reload, sources.Fail)
+	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
 	q.Int("snapshot_readers", &c.SnapshotReaders)
 	q.Size("page_bytes", &c.PageBytes)
 	q.Int("chunk_rows", &c.ChunkRows)
@@ -195,7 +195,7 @@ func (c Config) check() error {
 	if !slices.Contains(snapshotModes(), c.Snapshot) {
 		refuse("snapshot: %q is not one of %q", c.Snapshot, snapshotModes())
 	}
-	if c.OnLostHistory != sources.Reload && c.OnLostHistory != sources.Fail {
+	if c.OnLostHistory != sources.LossReload && c.OnLostHistory != sources.LossFail {
 		refuse("on_lost_history: %q is neither reload nor fail", c.OnLostHistory)
 	}
 	for table, key := range c.Key {

@@ -50,7 +50,7 @@ func TestContract(t *testing.T) {
 		suite.Seed, suite.Steps, suite.Histories = 20_000, 30, testenv.Rounds(1, 30)
 		suite.Requests = []sources.Request{
 			{}, {Incremental: true}, {Incremental: true, Where: map[string]string{"*": "id > 5"}},
-			{Action: sources.StopSnapshot}, {Action: sources.PauseSnapshot}, {Action: sources.ResumeSnapshot},
+			{Action: sources.ActionStop}, {Action: sources.ActionPause}, {Action: sources.ActionResume},
 		}
 		suite.Run(t)
 	})

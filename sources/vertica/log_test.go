@@ -66,6 +66,7 @@ func (l *memoryLog) Mark() sources.Mark               { return sources.Mark(l.cl
 func (l *memoryLog) Waiting() <-chan struct{}         { return l.waiting }
 func (l *memoryLog) Requests() <-chan sources.Request { return l.requests }
 func (l *memoryLog) Report(sources.Progress)          {}
+func (l *memoryLog) Attempt() int                     { return 1 }
 func (l *memoryLog) Begin() sources.Tx                { return &memoryTx{log: l} }
 
 func (l *memoryLog) State() (state sources.State) {
@@ -97,6 +98,7 @@ func (l *memoryLog) Commit(_ context.Context, b sources.Batch) (event.Position, 
 }
 
 type memoryTx struct {
+	sources.Tx
 	log     *memoryLog
 	changes []event.Change
 }

@@ -26,7 +26,7 @@ func (r reread) running() bool { return r.Active && !r.Paused }
 // Accept implements [sources.Snapshotter]. Stop, pause and resume apply to
 // incremental snapshots.
 func (s *Source) Accept(r sources.Request) error {
-	if !slices.Contains([]sources.Action{"", sources.StartSnapshot, sources.StopSnapshot, sources.PauseSnapshot, sources.ResumeSnapshot}, r.Action) {
+	if !slices.Contains([]sources.Action{"", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume}, r.Action) {
 		return fmt.Errorf("%q is no action of a snapshot", r.Action)
 	}
 	for table, condition := range r.Where {
@@ -47,10 +47,10 @@ func (r *run) handle(ctx context.Context, req sources.Request) error {
 		}
 		where := and(matching(req.Where, t.name)...)
 		switch {
-		case req.Action == sources.StopSnapshot:
+		case req.Action == sources.ActionStop:
 			p.Reread = reread{}
-		case req.Action == sources.PauseSnapshot, req.Action == sources.ResumeSnapshot:
-			p.Reread.Paused = p.Reread.Active && req.Action == sources.PauseSnapshot
+		case req.Action == sources.ActionPause, req.Action == sources.ActionResume:
+			p.Reread.Paused = p.Reread.Active && req.Action == sources.ActionPause
 		case p.Stage == unseen && r.Snapshot != sources.SnapshotNever: // is about to be copied
 		case t.snapshotOnly, !req.Incremental && where == "": // the former has no current position to read at
 			p = position{Stage: outdated}

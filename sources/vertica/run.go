@@ -289,7 +289,7 @@ func (r *run) announce(ctx context.Context, now clock, mark sources.Mark) error 
 	}
 	r.log.Reached(mark)
 	place := fmt.Sprint("epoch ", now.epoch)
-	r.log.Report(sources.Progress{Phase: sources.Streaming, Place: place})
+	r.log.Report(sources.Progress{Phase: sources.PhaseStreaming, Place: place})
 	if r.Heartbeat > 0 && r.now.Sub(r.heartbeat) >= r.Heartbeat {
 		r.heartbeat = r.now
 		return r.log.Notify(ctx, event.Heartbeat, place)

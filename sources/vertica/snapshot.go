@@ -220,7 +220,7 @@ func ends(n, total int64, first, last event.SnapshotMark) (marks event.SnapshotM
 
 func (r *run) report(s *snapshot, t *table) {
 	r.log.Report(sources.Progress{
-		Phase: sources.Snapshotting, RowsDone: s.done, RowsTotal: s.total,
+		Phase: sources.PhaseSnapshot, RowsDone: s.done, RowsTotal: s.total,
 		Place: fmt.Sprintf("%s at epoch %d", t.name, r.positions[t.id()].Epoch),
 	})
 }

@@ -194,11 +194,11 @@ func TestRequests(t *testing.T) {
 
 	f.stop()
 	f.log.requests <- sources.Request{Incremental: true}
-	ask(sources.Request{Action: sources.PauseSnapshot}, "")
-	ask(sources.Request{Action: sources.ResumeSnapshot}, "", read1, read2)
+	ask(sources.Request{Action: sources.ActionPause}, "")
+	ask(sources.Request{Action: sources.ActionResume}, "", read1, read2)
 	f.stop()
 	f.log.requests <- sources.Request{Incremental: true}
-	ask(sources.Request{Action: sources.StopSnapshot}, "")
+	ask(sources.Request{Action: sources.ActionStop}, "")
 
 	wantError(t, New(f.config()).Accept(sources.Request{Where: map[string]string{"t": "1); DROP TABLE t"}}), false, "parenthesis")
 }

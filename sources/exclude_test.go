@@ -17,20 +17,6 @@ import (
 	"github.com/walrill/walrill/sources"
 )
 
-func TestColumns(t *testing.T) {
-	for pattern, want := range map[string]bool{
-		"ssn": true, "SSN": true, "s*": true, "users.ssn": true, "public.users.ssn": true, "*.ssn": true, "public.*.ssn": true, "users.*": true,
-		"": false, "ss": false, "users": false, "orders.ssn": false, "other.users.ssn": false, "public.ssn": false,
-	} {
-		if got := (sources.Columns{pattern}).Match("public.Users", "ssn"); got != want {
-			t.Errorf("%q: got %v", pattern, got)
-		}
-	}
-	if !(sources.Columns{"t.a.b"}).Match("public.t", "a.b") {
-		t.Error("a column with a dot in its name cannot be selected")
-	}
-}
-
 // people is a source with everything optional, whose column "secret" holds the word too.
 type people struct {
 	sources.Func
@@ -82,7 +68,7 @@ func filesWith(t *testing.T, dir, text string) (paths []string) {
 	return paths
 }
 
-func TestOmittedColumnsNeverReachTheDisk(t *testing.T) {
+func TestExcludeColumnstedColumnsNeverReachTheDisk(t *testing.T) {
 	dir, p := t.TempDir(), newPeople()
 	var logged bytes.Buffer
 	eng, err := walrill.Open(dir, walrill.Options{SegmentSize: 1 << 20, Logger: slog.New(slog.NewTextHandler(&logged, nil))})
@@ -112,7 +98,7 @@ func TestOmittedColumnsNeverReachTheDisk(t *testing.T) {
 		_, err := tx.Commit(ctx, sources.Batch{Changes: mine})
 		return err
 	}
-	if err := eng.Capture(t.Context(), "db", sources.Omit(p, "people.secret", "people.dropped")); err != nil {
+	if err := eng.Capture(t.Context(), "db", sources.ExcludeColumns(p, "people.secret", "people.dropped")); err != nil {
 		t.Fatal(err)
 	}
 	if err := eng.Sync(t.Context()); err != nil {
@@ -131,8 +117,8 @@ func TestOmittedColumnsNeverReachTheDisk(t *testing.T) {
 	}
 }
 
-func TestOmitForwards(t *testing.T) {
-	s := sources.Omit(newPeople(), "secret", "typo")
+func TestExcludeColumnsForwards(t *testing.T) {
+	s := sources.ExcludeColumns(newPeople(), "secret", "typo")
 	report, err := s.(sources.Checker).Check(t.Context())
 	if err != nil || len(report.Findings) != 1 || !strings.Contains(report.Findings[0].Text, "typo") || report.Tables[0].Schema.Column("secret") != nil {
 		t.Errorf("Check = %+v, %v", report, err)
@@ -145,7 +131,7 @@ func TestOmitForwards(t *testing.T) {
 	if err := s.(sources.Snapshotter).Accept(sources.Request{}); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("Accept = %v", err)
 	}
-	if report, _ := sources.Omit(newPeople(), "id").(sources.Checker).Check(t.Context()); report.Err() == nil {
+	if report, _ := sources.ExcludeColumns(newPeople(), "id").(sources.Checker).Check(t.Context()); report.Err() == nil {
 		t.Error("omitting the key passes Check")
 	}
 }
@@ -161,7 +147,7 @@ func TestAMisspeltColumnStopsTheSource(t *testing.T) {
 		_, err := log.Commit(ctx, sources.Batch{Changes: []event.Change{p.row("")}})
 		return err
 	}
-	s := sources.Omit(p, "people.secert")
+	s := sources.ExcludeColumns(p, "people.secert")
 	if err := eng.Capture(t.Context(), "db", s); err == nil || !strings.Contains(err.Error(), `"people.secret"`) {
 		t.Errorf("Capture = %v", err)
 	}

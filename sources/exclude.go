@@ -1,0 +1,196 @@
+package sources
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/columns"
+	"github.com/walrill/walrill/internal/pattern"
+)
+
+// ExcludeColumns returns s without the columns that the patterns select. They
+// are taken out before a change reaches the log or a transaction's spool, from
+// its rows, its schema and its verbatim values alike.
+//
+// A pattern is TABLE.COLUMN, where TABLE is as in [Tables], or COLUMN alone for
+// every table. Both may hold a *. Letter case is ignored, so that a slip in it
+// exposes nothing.
+//
+// Selecting a key's column is a permanent error. So are a row of a selected
+// table that is no JSON object, and a TABLE.COLUMN that misspells a column of
+// TABLE.
+//
+// The result is a [Snapshotter], a [Checker] and a [Scanner]; where s is not,
+// those methods return errors.ErrUnsupported.
+func ExcludeColumns(s Source, patterns ...string) Source {
+	x := &excluder{source: s, columns: slices.Clone(patterns)}
+	x.editors.New = func() any {
+		return &editor{Editor: columns.NewEditor(columns.Rule{Selector: x.columns, Patterns: x.columns})}
+	}
+	return x
+}
+
+type excluder struct {
+	source  Source
+	columns pattern.Columns
+	editors sync.Pool // of *editor: a source commits from many goroutines
+}
+
+type editor struct {
+	*columns.Editor
+	changes []event.Change
+}
+
+// edit passes use a copy of changes without the columns.
+func (x *excluder) edit(changes []event.Change, use func([]event.Change) error) error {
+	e := x.editors.Get().(*editor)
+	defer x.editors.Put(e)
+	e.Reset()
+	e.changes = append(e.changes[:0], changes...)
+	defer clear(e.changes)
+	for i := range e.changes {
+		if err := e.Edit(&e.changes[i]); err != nil {
+			return Permanent(fmt.Errorf("exclude columns: %w", err))
+		}
+	}
+	return use(e.changes)
+}
+
+func (x *excluder) Run(ctx context.Context, log Log) error {
+	return x.source.Run(ctx, &excludingLog{Log: log, excluder: x})
+}
+
+func (x *excluder) Accept(r Request) error {
+	if s, ok := x.source.(Snapshotter); ok {
+		return s.Accept(r)
+	}
+	return fmt.Errorf("the source takes no snapshot requests: %w", errors.ErrUnsupported)
+}
+
+func (x *excluder) Check(ctx context.Context) (Report, error) {
+	s, ok := x.source.(Checker)
+	if !ok {
+		return Report{}, fmt.Errorf("the source cannot be checked: %w", errors.ErrUnsupported)
+	}
+	r, err := s.Check(ctx)
+	if err != nil {
+		return r, err
+	}
+	idle := x.columns
+	for _, t := range r.Tables {
+		idle = idle.Unmatched(t.Name, t.Schema)
+	}
+	for _, p := range idle {
+		r.Findings = append(r.Findings, Finding{Caution, fmt.Sprintf("no captured column matches %q, so it excludes nothing", p), "check its spelling"})
+	}
+	if r.Tables, err = x.editTables(r.Tables); errors.Is(err, columns.ErrMisspelt) {
+		r.Findings = append(r.Findings, Finding{Severity: Problem, Text: err.Error()})
+	} else if err != nil {
+		r.Findings = append(r.Findings, Finding{Problem, err.Error(), "keep that column, or mask it with a hash at each consumer"})
+	}
+	return r, nil
+}
+
+func (x *excluder) editTables(tables []Table) ([]Table, error) {
+	tables = slices.Clone(tables)
+	for i, t := range tables {
+		err := x.edit([]event.Change{{Table: t.Name, Schema: t.Schema}}, func(c []event.Change) error {
+			tables[i].Schema = c[0].Schema
+			return nil
+		})
+		if err != nil {
+			return tables, err
+		}
+	}
+	return tables, nil
+}
+
+func (x *excluder) scanner() (Scanner, error) {
+	if s, ok := x.source.(Scanner); ok {
+		return s, nil
+	}
+	return nil, fmt.Errorf("the source cannot be scanned: %w", errors.ErrUnsupported)
+}
+
+func (x *excluder) Tables(ctx context.Context) ([]Table, error) {
+	s, err := x.scanner()
+	if err != nil {
+		return nil, err
+	}
+	tables, err := s.Tables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return x.editTables(tables)
+}
+
+func (x *excluder) Scan(ctx context.Context, table string, row func(*event.Change) error) error {
+	s, err := x.scanner()
+	if err != nil {
+		return err
+	}
+	return s.Scan(ctx, table, func(c *event.Change) error {
+		return x.edit([]event.Change{*c}, func(c []event.Change) error { return row(&c[0]) })
+	})
+}
+
+type excludingLog struct {
+	Log
+	excluder *excluder
+	seen     sync.Map // the names of the tables that were looked at for typos
+}
+
+func (l *excludingLog) edit(changes []event.Change, use func([]event.Change) error) error {
+	for i := range changes {
+		if c := &changes[i]; i == 0 || c.Table != changes[i-1].Table {
+			l.warnOfTypos(c)
+		}
+	}
+	return l.excluder.edit(changes, use)
+}
+
+// warnOfTypos logs the patterns that name c's table and none of its columns.
+func (l *excludingLog) warnOfTypos(c *event.Change) {
+	if _, seen := l.seen.Load(c.Table); seen || c.Schema == nil {
+		return
+	}
+	l.seen.Store(c.Table, true)
+	for _, p := range l.excluder.columns.Unmatched(c.Table, c.Schema) {
+		if strings.Contains(p, ".") && !strings.Contains(p, "*") && (pattern.Columns{p}).Touches(c.Table) {
+			l.Logger().Warn("the table has no such column to exclude; check its spelling", "table", c.Table, "pattern", p)
+		}
+	}
+}
+
+func (l *excludingLog) Commit(ctx context.Context, b Batch) (event.Position, error) {
+	return l.commit(ctx, b, l.Log.Commit)
+}
+
+func (l *excludingLog) commit(ctx context.Context, b Batch, to func(context.Context, Batch) (event.Position, error)) (end event.Position, err error) {
+	err = l.edit(b.Changes, func(changes []event.Change) (err error) {
+		b.Changes = changes
+		end, err = to(ctx, b)
+		return err
+	})
+	return end, err
+}
+
+func (l *excludingLog) Begin() Tx { return excludingTx{l.Log.Begin(), l} }
+
+type excludingTx struct {
+	Tx
+	log *excludingLog
+}
+
+func (t excludingTx) Add(ctx context.Context, changes ...event.Change) error {
+	return t.log.edit(changes, func(changes []event.Change) error { return t.Tx.Add(ctx, changes...) })
+}
+
+func (t excludingTx) Commit(ctx context.Context, last Batch) (event.Position, error) {
+	return t.log.commit(ctx, last, t.Tx.Commit)
+}
