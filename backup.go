@@ -1,6 +1,7 @@
 package walrill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,13 +21,13 @@ import (
 //
 // It blocks, and returns as Consume does.
 func Backup(ctx context.Context, dir, name string, c Consumer, opts ...ConsumeOption) error {
-	return deliverBeside(ctx, vfs.OS{}, cdcworker.Backup, dir, name, c, opts)
+	return deliverBeside(ctx, vfs.OS{}, cdcworker.RoleBackup, dir, name, c, opts)
 }
 
 // Follow delivers to a consumer that the host never runs, from another process,
 // whether the host is alive or not. It blocks, and returns as Consume does.
 func Follow(ctx context.Context, dir, name string, c Consumer, opts ...ConsumeOption) error {
-	return deliverBeside(ctx, vfs.OS{}, cdcworker.Follower, dir, name, c, opts)
+	return deliverBeside(ctx, vfs.OS{}, cdcworker.RoleFollower, dir, name, c, opts)
 }
 
 func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, name string, c Consumer, opts []ConsumeOption) error {
@@ -34,11 +35,12 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 	if err != nil {
 		return err
 	}
-	cfg := cdcworker.Config{Options: consumeOptions(slog.Default(), opts), Role: role, Name: name, Consumer: c, Meta: d.meta}
-	if _, err := cdcworker.New(cfg); err != nil {
-		return err // before any wait
+	config := configure(cdcworker.Config{Role: role, Name: name, Consumer: c, Store: d.meta}, opts)
+	w, err := cdcworker.New(config)
+	if err != nil {
+		return err
 	}
-	view, err := d.awaitLog(ctx, cfg.Options)
+	view, err := d.awaitLog(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -46,38 +48,23 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 	if err := d.meta.Init(); err != nil {
 		return err
 	}
-	running, abandon := context.WithCancelCause(ctx)
-	defer abandon(nil)
-	cfg.Log, cfg.Replaced = view, func() error {
-		err := view.Replaced()
-		if err != nil {
-			abandon(err)
-		}
-		return err
-	}
-	w, err := cdcworker.New(cfg)
-	if err != nil {
-		return err
-	}
-	if err = w.Run(running); ctx.Err() == nil && running.Err() != nil {
-		err = context.Cause(running)
-	}
+	err = w.Run(ctx, view)
 	return of(ctx, "consumer", name, interrupted(ctx, err, w.Failure()))
 }
 
 // awaitLog waits for a host to make the log, unless the directory holds
 // something else or the caller wants only what is there now.
-func (d *Dir) awaitLog(ctx context.Context, opts cdcworker.Options) (*wal.View, error) {
+func (d *Dir) awaitLog(ctx context.Context, config cdcworker.Config) (*wal.View, error) {
 	for first := true; ; first = false {
 		view, err := wal.OpenView(d.fs, d.path)
-		if !errors.Is(err, ErrNotLog) || opts.Until == Newest {
+		if !errors.Is(err, ErrNotLog) || config.Until != nil && *config.Until == Newest {
 			return view, err
 		}
 		if err := wal.Vet(d.fs, d.path); err != nil {
 			return nil, err
 		}
 		if first {
-			opts.Logger.Info("waiting for a host to make the log", "dir", d.path)
+			cmp.Or(config.Logger, slog.Default()).Info("waiting for a host to make the log", "dir", d.path)
 		}
 		if ended := retry.Sleep(ctx, 20*time.Millisecond); ended != nil {
 			return nil, fmt.Errorf("%w, while retrying: %w", ended, err)

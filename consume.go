@@ -1,6 +1,7 @@
 package walrill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
@@ -19,6 +21,7 @@ import (
 // A delivery is one call of Consume.
 type delivery struct {
 	*cdcworker.Worker
+	latency latency.Recorder
 	ended   atomic.Bool
 	failure error // what ended it, other than a context; set before ended
 }
@@ -30,11 +33,13 @@ type delivery struct {
 //
 // The name holds the log back from its first use until RemoveConsumer.
 func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...ConsumeOption) (err error) {
-	w, err := cdcworker.New(cdcworker.Config{
-		Options: consumeOptions(e.opts.Logger, opts), Role: cdcworker.Host, Name: name, Consumer: c,
-		Log: e.log, Meta: e.meta, OnlineBuffer: e.opts.OnlineBuffer, Behind: e.log.Behind, Progress: &e.progress,
-	})
-	if err != nil {
+	d := new(delivery)
+	config := configure(cdcworker.Config{
+		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: e.meta,
+		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe,
+	}, opts)
+	config.Logger = cmp.Or(config.Logger, e.opts.Logger)
+	if d.Worker, err = cdcworker.New(config); err != nil {
 		return err
 	}
 	ctx, done, err := e.consuming.begin(ctx)
@@ -42,7 +47,6 @@ func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...C
 		return err
 	}
 	defer done()
-	d := &delivery{Worker: w}
 	if err := e.enrol(name, d); err != nil {
 		return err
 	}
@@ -52,8 +56,8 @@ func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...C
 		}
 		d.ended.Store(true)
 	}()
-	err = w.Run(ctx)
-	return of(ctx, "consumer", name, interrupted(ctx, err, w.Failure()))
+	err = d.Run(ctx, e.log)
+	return of(ctx, "consumer", name, interrupted(ctx, err, d.Failure()))
 }
 
 func (e *Engine) enrol(name string, d *delivery) error {
@@ -171,7 +175,7 @@ func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
 		}
 	}
 	c, _ := e.meta.Consumer(name) // at 0 if there is none yet
-	if c.Resumes && !patient && c.Mode != BackupMode && c.Mode != Active && (d == nil || !d.Resumed()) {
+	if c.Resumes && !patient && c.Mode != ModeBackup && c.Mode != ModeActive && (d == nil || !d.Resumed()) {
 		return 0, false
 	}
 	return c.Position, false

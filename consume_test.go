@@ -16,7 +16,7 @@ import (
 	"github.com/walrill/walrill/internal/simdisk"
 )
 
-func quickRetries() ConsumeOption { return RetryPause(time.Millisecond, time.Millisecond) }
+func quickRetries() ConsumeOption { return MaxRetryPause(time.Millisecond) }
 
 func TestBatchesAreBoundedAndAppendsWhole(t *testing.T) {
 	e := open(t, t.TempDir(), Options{Durability: LogOnly})
@@ -58,7 +58,7 @@ func TestStartAndUntil(t *testing.T) {
 	wantRows(t, r.keys(), 90, 100)
 
 	running := consume(t, e, "c", r)
-	awaitMode(t, e, "c", Online)
+	awaitMode(t, e, "c", ModeOnline)
 	wantErr(t, e.Consume(ctx, "c", r), ErrBusy)
 	wantErr(t, e.SetCursor("c", 0), ErrBusy)
 	wantErr(t, e.RemoveConsumer("c"), ErrBusy)
@@ -144,7 +144,7 @@ func TestGivingUpSkipsNothing(t *testing.T) {
 			}
 			wantErr(t, e.Wait(bounded(t), "c", Newest), bad)
 			stats, err := openDir(t, dir).Stats()
-			if s := consumerStats(stats, "c"); err != nil || s.Mode != Stopped || !strings.Contains(s.Error, "bad row") || s.LagBytes == 0 || s.LagSeconds == 0 {
+			if s := consumerStats(stats, "c"); err != nil || s.Mode != ModeStopped || !strings.Contains(s.Error, "bad row") || s.LagBytes == 0 || s.LagSeconds == 0 {
 				t.Errorf("status is %+v, %v", s, err)
 			}
 			r.before = nil
@@ -227,7 +227,7 @@ func failEvery(n int, spared string) func(string) error {
 func TestAnErrorGoesBackToTheLastFlush(t *testing.T) {
 	e := open(t, t.TempDir(), Options{Durability: LogOnly})
 	s := &store{fail: failEvery(11, "Flush's reply")}
-	consume(t, e, "c", s, quickRetries(), BatchEvents(5), FlushEvery(time.Nanosecond))
+	consume(t, e, "c", s, quickRetries(), BatchEvents(5), FlushInterval(time.Nanosecond))
 	must(t, e.Wait(bounded(t), "c", appendRows(t, e, 0, 300)[299]))
 	wantRows(t, s.flushed(), 0, 300)
 }
@@ -258,7 +258,7 @@ func TestCancelFlushes(t *testing.T) {
 func TestResumeGivesExactlyOnce(t *testing.T) {
 	e := open(t, t.TempDir(), Options{Durability: LogOnly})
 	s := &resumingStore{store{fail: failEvery(13, "")}}
-	consume(t, e, "c", s, quickRetries(), BatchEvents(5), FlushEvery(time.Nanosecond))
+	consume(t, e, "c", s, quickRetries(), BatchEvents(5), FlushInterval(time.Nanosecond))
 	must(t, e.Wait(bounded(t), "c", appendRows(t, e, 0, 500)[499]))
 	wantRows(t, s.flushed(), 0, 500)
 }
@@ -371,7 +371,7 @@ func TestATargetThatGoesBackMidwayIsRefilled(t *testing.T) {
 
 	// Refilling is progress, though it is short of where the cursor once was.
 	s.keys, s.cursor, s.fail = nil, "", failEvery(20, "")
-	must(t, e.Consume(bounded(t), "c", s, UntilEnd(), quickRetries(), MaxAttempts(2), BatchEvents(1), FlushEvery(time.Nanosecond)))
+	must(t, e.Consume(bounded(t), "c", s, UntilEnd(), quickRetries(), MaxAttempts(2), BatchEvents(1), FlushInterval(time.Nanosecond)))
 	wantRows(t, s.flushed(), 0, 300)
 }
 
@@ -386,7 +386,7 @@ func TestIgnoredEventsAreNotRepeatedAfterAStop(t *testing.T) {
 	appendRows(t, e, 0, 100)
 	s := &resumingStore{store{ignore: func(Event) bool { ignored++; return ignored > 1 }}}
 	for range 2 {
-		must(t, e.Consume(bounded(t), "c", s, UntilEnd(), BatchEvents(1), FlushEvery(time.Nanosecond)))
+		must(t, e.Consume(bounded(t), "c", s, UntilEnd(), BatchEvents(1), FlushInterval(time.Nanosecond)))
 	}
 	if ignored != 100 {
 		t.Fatalf("it saw %d events of 100", ignored)

@@ -96,7 +96,7 @@ func TestWhatAnotherProcessDeliversIsDurable(t *testing.T) {
 		mount.Strike(simdisk.Kill)
 		_ = e.Close()
 		mount, r := disk.Mount(), new(recorder)
-		must(t, deliverBeside(bounded(t), mount, cdcworker.Backup, dir, "c", r, []ConsumeOption{UntilEnd()}))
+		must(t, deliverBeside(bounded(t), mount, cdcworker.RoleBackup, dir, "c", r, []ConsumeOption{UntilEnd()}))
 		wantRows(t, r.keys(), 0, 150)
 		mount.Strike(simdisk.PowerCut)
 		wantRows(t, keysOf(replayAll(t, open(t, dir, Options{fs: disk.Mount()}), 0)), 0, 150)
@@ -113,7 +113,7 @@ func TestRecoveryRewritesWhatAFailedSyncDropped(t *testing.T) {
 		release()
 		wantErr(t, e.Close(), ErrFailed)
 		mount, r := disk.Mount(), new(recorder)
-		must(t, deliverBeside(bounded(t), mount, cdcworker.Backup, dir, "c", r, []ConsumeOption{UntilEnd()}))
+		must(t, deliverBeside(bounded(t), mount, cdcworker.RoleBackup, dir, "c", r, []ConsumeOption{UntilEnd()}))
 		wantRows(t, r.keys(), 0, 0) // its own sync would prove nothing
 		e = open(t, dir, Options{fs: mount})
 		wantRows(t, keysOf(replayAll(t, e, 0)), 0, 20) // from the cache

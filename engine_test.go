@@ -144,7 +144,7 @@ func TestBadInputWritesNothing(t *testing.T) {
 	wantErr(t, e.StopOnline("c"), ErrUnknownConsumer)
 	wantErr(t, e.RemoveConsumer("c"), ErrUnknownConsumer)
 	wantErr(t, e.Consume(ctx, "c", nil), ErrInvalidOption)
-	wantErr(t, e.Consume(ctx, "c", new(recorder), BatchEvents(0)), ErrInvalidOption)
+	wantErr(t, e.Consume(ctx, "c", new(recorder), BatchEvents(-1)), ErrInvalidOption)
 	wantErr(t, e.Capture(ctx, "s", nil), ErrInvalidOption)
 	_, err = Open(dir, Options{})
 	wantErr(t, err, ErrLocked)
@@ -205,7 +205,7 @@ func TestShutdownDrainsAndCloseCancels(t *testing.T) {
 		_, err := e.WaitSource(bounded(t), "s")
 		must(t, err)
 		appendRows(t, e, 0, 200)
-		awaitMode(t, e, "c", Online)
+		awaitMode(t, e, "c", ModeOnline)
 		shutdown := start(t, e.Shutdown)
 		must(t, capturing.wait())
 		eventually(t, "appends are refused", func() bool {

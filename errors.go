@@ -31,8 +31,8 @@ var (
 	ErrUnknownConsumer = metastore.ErrUnknownConsumer
 	// ErrUnknownSource reports a name that no Capture has used.
 	ErrUnknownSource = capture.ErrUnknownSource
-	// ErrRefused reports a snapshot request that the source cannot carry out.
-	ErrRefused = capture.ErrRefused
+	// ErrSnapshotRefused reports a snapshot request that the source cannot carry out.
+	ErrSnapshotRefused = capture.ErrSnapshotRefused
 	// ErrNotLog reports a directory that holds something else.
 	ErrNotLog = wal.ErrNotLog
 	// ErrNewerFormat reports a file from a later release.

@@ -23,7 +23,7 @@ func wantModes(t *testing.T, e *Engine, name string, want ...Mode) {
 	t.Helper()
 	var got []Mode
 	for _, r := range consumerStats(e.Stats(), name).Records {
-		if got = append(got, r.Mode); (r.Kind == "online") != (r.Mode == Online) || r.Reason == "" || r.Who == "" || r.Time.IsZero() {
+		if got = append(got, r.Mode); (r.Kind == "online") != (r.Mode == ModeOnline) || r.Reason == "" || r.Who == "" || r.Time.IsZero() {
 			t.Errorf("bad record %+v", r)
 		}
 	}
@@ -40,20 +40,20 @@ func TestOverflowAndTheWayBack(t *testing.T) {
 		quick := new(recorder)
 		consume(t, e, "slow", slow)
 		consume(t, e, "quick", quick)
-		awaitMode(t, e, "slow", Online)
+		awaitMode(t, e, "slow", ModeOnline)
 		// Neither the producer nor the other consumer waits for it.
 		end := appendRows(t, e, 0, 500)[499]
 		must(t, e.Wait(bounded(t), "quick", end))
-		awaitMode(t, e, "slow", Background)
+		awaitMode(t, e, "slow", ModeBackground)
 		eventually(t, "the call shows", func() bool { return consumerStats(e.Stats(), "slow").BusySeconds > 0 })
 		if s := consumerStats(e.Stats(), "slow"); s.LagBytes != int64(end) {
 			t.Errorf("status is %+v, with the end at %d", s, end)
 		}
 		release()
-		awaitMode(t, e, "slow", Online)
+		awaitMode(t, e, "slow", ModeOnline)
 		must(t, e.Wait(bounded(t), "slow", appendRows(t, e, 500, 510)[9]))
 		wantRows(t, slow.keys(), 0, 510)
-		wantModes(t, e, "slow", Online, Background, Online)
+		wantModes(t, e, "slow", ModeOnline, ModeBackground, ModeOnline)
 	})
 }
 
@@ -61,8 +61,8 @@ func TestOverflowToTheBackup(t *testing.T) {
 	dir := t.TempDir()
 	e := open(t, dir, Options{OnlineBuffer: 100_000})
 	r, release := stalled(t)
-	consume(t, e, "c", r, OnOverflow(OverflowToBackup), BatchEvents(1))
-	awaitMode(t, e, "c", Online)
+	consume(t, e, "c", r, OnOverflow(OverflowBackup), BatchEvents(1))
+	awaitMode(t, e, "c", ModeOnline)
 	backup(t, dir, "c", r)
 	eventually(t, "the backup stands by", func() bool { return e.meta.Locked("c", metastore.Standby) })
 	end := appendRows(t, e, 0, 500)[499]
@@ -72,10 +72,10 @@ func TestOverflowToTheBackup(t *testing.T) {
 	})
 	release()
 	must(t, e.Wait(bounded(t), "c", end))
-	awaitMode(t, e, "c", Online)
+	awaitMode(t, e, "c", ModeOnline)
 	wantRows(t, r.keys(), 0, 500)
 	records := consumerStats(e.Stats(), "c").Records
-	if !slices.ContainsFunc(records, func(r ModeRecord) bool { return r.Mode == BackupMode }) {
+	if !slices.ContainsFunc(records, func(r ModeRecord) bool { return r.Mode == ModeBackup }) {
 		t.Fatalf("the backup never had it: %+v", records)
 	}
 }
@@ -86,13 +86,13 @@ func TestOperatorStopHoldsAcrossRestarts(t *testing.T) {
 	standby := backup(t, dir, "c", target)
 	e := open(t, dir, Options{})
 	must(t, e.Wait(ctx, "c", appendRows(t, e, 0, 10)[9]))
-	awaitMode(t, e, "c", BackupMode)
+	awaitMode(t, e, "c", ModeBackup)
 
 	host := consume(t, e, "c", target)
-	awaitMode(t, e, "c", Online)
+	awaitMode(t, e, "c", ModeOnline)
 	appendRows(t, e, 10, 20)
 	must(t, openDir(t, dir).StopOnline("c"))
-	awaitMode(t, e, "c", BackupMode)
+	awaitMode(t, e, "c", ModeBackup)
 	appendRows(t, e, 20, 30)
 	must(t, e.Shutdown(ctx))
 	must(t, host.wait())
@@ -100,22 +100,22 @@ func TestOperatorStopHoldsAcrossRestarts(t *testing.T) {
 	e = open(t, dir, Options{})
 	consume(t, e, "c", target)
 	must(t, e.Wait(ctx, "c", appendRows(t, e, 30, 40)[9]))
-	if s := consumerStats(e.Stats(), "c"); s.Mode != BackupMode || !s.OnlineStopped {
+	if s := consumerStats(e.Stats(), "c"); s.Mode != ModeBackup || !s.OnlineStopped {
 		t.Fatalf("after a restart the status is %+v", s)
 	}
 	must(t, e.StartOnline("c"))
-	awaitMode(t, e, "c", Online)
+	awaitMode(t, e, "c", ModeOnline)
 	wantErr(t, standby.stop(), context.Canceled)
 	must(t, e.Wait(ctx, "c", appendRows(t, e, 40, 50)[9]))
 	wantRows(t, target.flushed(), 0, 50)
-	wantModes(t, e, "c", BackupMode, Stopped, Online, Stopped, BackupMode, Stopped, Online)
+	wantModes(t, e, "c", ModeBackup, ModeStopped, ModeOnline, ModeStopped, ModeBackup, ModeStopped, ModeOnline)
 }
 
 func TestAFailingBackupStillHandsBack(t *testing.T) {
 	dir := t.TempDir()
 	e := open(t, dir, Options{})
 	end := appendRows(t, e, 0, 10)[9]
-	backup(t, dir, "c", &recorder{before: func([]Event) error { return errors.New("down") }}, RetryPause(time.Hour, time.Hour))
+	backup(t, dir, "c", &recorder{before: func([]Event) error { return errors.New("down") }}, RetryPause(time.Hour))
 	eventually(t, "the backup has failed", func() bool { return consumerStats(e.Stats(), "c").Error == "down" })
 	r := new(recorder)
 	consume(t, e, "c", r)
@@ -150,7 +150,7 @@ func TestFollow(t *testing.T) {
 		for run := range 3 {
 			e := open(t, dir, opts)
 			must(t, e.Wait(ctx, "lake", appendRows(t, e, 100*run, 100*run+100)[99]))
-			awaitMode(t, e, "lake", Active)
+			awaitMode(t, e, "lake", ModeActive)
 			wantErr(t, e.Consume(ctx, "lake", r), ErrBusy)
 			wantErr(t, Follow(ctx, dir, "lake", r), ErrBusy)
 			must(t, e.Close())
@@ -158,7 +158,7 @@ func TestFollow(t *testing.T) {
 		wantErr(t, following.stop(), context.Canceled)
 		wantRows(t, r.keys(), 0, 300)
 		s, err := openDir(t, dir).Stats()
-		if c := consumerStats(s, "lake"); err != nil || s.HostAlive || c.Mode != Stopped || c.Position != s.End || c.LagBytes != 0 {
+		if c := consumerStats(s, "lake"); err != nil || s.HostAlive || c.Mode != ModeStopped || c.Position != s.End || c.LagBytes != 0 {
 			t.Fatalf("with nothing running the status is %+v, %v", s, err)
 		}
 	})
@@ -191,7 +191,7 @@ func TestSettingsDoNotChangeTheSequence(t *testing.T) {
 		running := start(t, func(ctx context.Context) error {
 			switch how {
 			case "files":
-				return e.Consume(ctx, "c", c, append(batch, OnOverflow(AlwaysFromFiles))...)
+				return e.Consume(ctx, "c", c, append(batch, OnOverflow(OverflowAlwaysFiles))...)
 			case "backup":
 				return Backup(ctx, dir, "c", c, batch...)
 			case "follow":
@@ -206,7 +206,7 @@ func TestSettingsDoNotChangeTheSequence(t *testing.T) {
 		}
 		must(t, e.Wait(bounded(t), "c", Newest))
 		if how == "files" {
-			wantModes(t, e, "c", Background)
+			wantModes(t, e, "c", ModeBackground)
 		}
 		wantErr(t, running.stop(), context.Canceled)
 		entries, err := history.Entries(replayAll(t, e, 0))

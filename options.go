@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/internal/vfs"
 )
 
@@ -92,92 +91,4 @@ func (o Options) complete() (Options, error) {
 		return o, nil
 	}
 	return o, fmt.Errorf("%w: %s", ErrInvalidOption, problem)
-}
-
-// A ConsumeOption tunes one call of Consume, Backup or Follow.
-type ConsumeOption struct{ apply func(*cdcworker.Options) }
-
-func consumeOptions(logger *slog.Logger, opts []ConsumeOption) cdcworker.Options {
-	o := cdcworker.Defaults(logger)
-	for _, opt := range opts {
-		if opt.apply != nil {
-			opt.apply(&o)
-		}
-	}
-	return o
-}
-
-// StartAt starts a consumer that has no cursor after a position, Oldest or
-// Newest. The default is 0, which gives ErrTrimmed once anything is deleted.
-func StartAt(after Position) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.Start = after }}
-}
-
-// Until returns nil once the consumer has handled p, and the rest of p's
-// append or transaction.
-func Until(p Position) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.Until = p }}
-}
-
-// UntilEnd returns nil once the consumer has handled all that the log held at
-// the call.
-func UntilEnd() ConsumeOption { return Until(Newest) }
-
-// BatchEvents bounds a batch, at 1,024 events by default. One append that is
-// larger is a batch of its own.
-func BatchEvents(n int) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.BatchEvents = n }}
-}
-
-// BatchBytes bounds a batch in the same way, at 1 MiB of log by default.
-func BatchBytes(n int) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.BatchBytes = n }}
-}
-
-// FlushEvery is how often a Flusher that has not caught up is flushed. The
-// default is a second.
-func FlushEvery(d time.Duration) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.FlushEvery = d }}
-}
-
-// RetryFor gives up, and returns the consumer's error, after it has failed for
-// d without progress. The default, 0, retries for ever.
-func RetryFor(d time.Duration) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.RetryFor = d }}
-}
-
-// MaxAttempts gives up after n failures without progress. The default, 0, sets
-// no limit.
-func MaxAttempts(n int) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.MaxAttempts = n }}
-}
-
-// RetryPause sets the pause after a failure, which doubles from first (20 ms)
-// to longest (10 s).
-func RetryPause(first, longest time.Duration) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.FirstPause, o.LongestPause = first, longest }}
-}
-
-// Overflow says what the host does with a consumer that is further behind than
-// OnlineBuffer. It returns to ONLINE by itself once it has caught up.
-type Overflow = cdcworker.Overflow
-
-// The overflow policies.
-const (
-	// OverflowToFiles, the default, goes on in BACKGROUND.
-	OverflowToFiles = cdcworker.ToFiles
-	// OverflowToBackup hands it to a backup process, while one stands by.
-	OverflowToBackup = cdcworker.ToBackup
-	// AlwaysFromFiles stays in BACKGROUND, however little the lag.
-	AlwaysFromFiles = cdcworker.AlwaysFiles
-)
-
-// OnOverflow sets the overflow policy.
-func OnOverflow(policy Overflow) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.Overflow = policy }}
-}
-
-// WithLogger sets the logger. The default is the engine's, or slog.Default().
-func WithLogger(logger *slog.Logger) ConsumeOption {
-	return ConsumeOption{func(o *cdcworker.Options) { o.Logger = logger }}
 }

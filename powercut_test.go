@@ -247,7 +247,7 @@ func (s *simulation) consumer(name string) ConsumerFunc {
 }
 
 func (s *simulation) follow(ctx context.Context, opts ...ConsumeOption) error {
-	return deliverBeside(ctx, s.mount, cdcworker.Follower, s.dir, "follower", s.consumer("follower"), append(opts, WithLogger(quiet())))
+	return deliverBeside(ctx, s.mount, cdcworker.RoleFollower, s.dir, "follower", s.consumer("follower"), append(opts, WithLogger(quiet())))
 }
 
 type exact struct{ *simulation }

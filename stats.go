@@ -19,11 +19,11 @@ type Mode = metastore.Mode
 
 // The modes.
 const (
-	Online     = metastore.Online     // the host, from memory
-	Background = metastore.Background // the host, from files
-	BackupMode = metastore.Backup     // a process that stands in for the host
-	Active     = metastore.Active     // a process of its own
-	Stopped    = metastore.Stopped    // nobody
+	ModeOnline     = metastore.ModeOnline     // the host, from memory
+	ModeBackground = metastore.ModeBackground // the host, from files
+	ModeBackup     = metastore.ModeBackup     // a process that stands in for the host
+	ModeActive     = metastore.ModeActive     // a process of its own
+	ModeStopped    = metastore.ModeStopped    // nobody
 )
 
 type (
@@ -110,7 +110,7 @@ func (e *Engine) Stats() Stats {
 	s := newStats(e.log, layout, e.meta, consumers)
 	for i := range s.Consumers {
 		if d := live[s.Consumers[i].Name]; d != nil {
-			s.Consumers[i].Delivery = d.Delivery()
+			s.Consumers[i].Delivery = d.latency.Histogram()
 		}
 	}
 	s.Consumers = append(s.Consumers, e.failingWithoutCursor(live)...)
@@ -134,7 +134,7 @@ func (e *Engine) failingWithoutCursor(known map[string]*delivery) (all []Consume
 	for name, d := range running {
 		_, listed := known[name]
 		if err := d.Failure(); err != nil && !listed && !d.ended.Load() {
-			all = append(all, ConsumerStats{Name: name, Mode: Background, Error: fmt.Sprintf("%.2000s", err.Error())})
+			all = append(all, ConsumerStats{Name: name, Mode: ModeBackground, Error: fmt.Sprintf("%.2000s", err.Error())})
 		}
 	}
 	return all
@@ -154,7 +154,7 @@ func newStats(log wal.Source, layout wal.Layout, meta metastore.Store, consumers
 			Events: c.Events, Retries: c.Retries, ModeChanges: c.ModeChanges, Records: slices.Clone(c.Records),
 		}
 		if !meta.Locked(c.Name, metastore.Delivery) {
-			stats.Mode = Stopped // a process that dies writes no record
+			stats.Mode = ModeStopped // a process that dies writes no record
 		} else if !c.BusySince.IsZero() {
 			stats.BusySeconds = s.Time.Sub(c.BusySince).Seconds()
 		}

@@ -74,7 +74,7 @@ func SetCursor(log wal.Source, meta metastore.Store, name string, after event.Po
 	}
 	defer ledger.Close()
 	if c == nil {
-		c = &metastore.Consumer{Name: name, Mode: metastore.Stopped}
+		c = &metastore.Consumer{Name: name, Mode: metastore.ModeStopped}
 	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), time.Minute,
 		errors.New("another process has held the retention lock for a minute; see whether it is suspended"))

@@ -41,7 +41,7 @@ type courier struct {
 func (t *tenure) deliver(ctx context.Context) (done bool, err error) {
 	t.flusher, _ = t.cfg.Consumer.(consumer.Flusher)
 	t.furthest = event.Position(t.handled.Load())
-	t.pauses = retry.NewBackoff(t.cfg.FirstPause, t.cfg.LongestPause)
+	t.pauses = retry.NewBackoff(t.cfg.RetryPause, t.cfg.MaxRetryPause)
 	for {
 		if err = t.resume(ctx); err == nil {
 			done, err = t.attempt(ctx)
@@ -72,10 +72,10 @@ func (t *tenure) attempt(ctx context.Context) (done bool, err error) {
 			return true, t.settle(ctx)
 		case ctx.Err() != nil:
 			return false, t.windDown(ctx)
-		case mode == metastore.Stopped && !f.txOpen:
+		case mode == metastore.ModeStopped && !f.txOpen:
 			return false, t.settle(ctx)
 		}
-		f.reader.Online = mode == metastore.Online
+		f.reader.Online = mode == metastore.ModeOnline
 		b, ok, err := f.next(t.stop())
 		if err != nil {
 			// What came before the damage is good.
@@ -102,7 +102,7 @@ func (t *tenure) hand(ctx context.Context, b batch) error {
 		if err := t.call(began, func() error { return c.OnEvents(ctx, b.events) }); err != nil {
 			return err
 		}
-		t.delivery.Observe(time.Duration(began.UnixNano()-b.oldest) + time.Since(began))
+		t.cfg.OnBatch(time.Duration(began.UnixNano()-b.oldest) + time.Since(began))
 		t.mu.Lock()
 		t.totals.events += uint64(len(b.events))
 		t.mu.Unlock()
@@ -123,7 +123,7 @@ func (t *tenure) hand(ctx context.Context, b batch) error {
 	if t.flusher != nil && t.unflushed.IsZero() && (len(b.events) > 0 || b.notice != nil) {
 		t.unflushed = began
 	}
-	if t.unflushed.IsZero() || began.Sub(t.unflushed) >= t.cfg.FlushEvery || t.resumes && f.segment != t.anchored {
+	if t.unflushed.IsZero() || began.Sub(t.unflushed) >= t.cfg.FlushInterval || t.resumes && f.segment != t.anchored {
 		return t.flush(ctx)
 	}
 	return nil
@@ -166,7 +166,7 @@ func (t *tenure) flushDelivered(ctx context.Context) error {
 	}
 	t.inTx = t.feed.txOpen && t.feed.position == position
 	if t.handled.Swap(uint64(position)) != uint64(position) {
-		t.cfg.Progress.Fire()
+		t.cfg.OnProgress()
 	}
 	if position > t.furthest {
 		t.furthest = position
@@ -242,7 +242,7 @@ func (t *tenure) backOff(ctx context.Context, cause error) (again bool, err erro
 		case <-ctx.Done():
 			return false, ctx.Err()
 		case <-t.leave:
-			if t.review(event.Position(t.handled.Load())) == metastore.Stopped {
+			if t.review(event.Position(t.handled.Load())) == metastore.ModeStopped {
 				t.mu.Lock()
 				defer t.mu.Unlock()
 				t.failure = nil // nothing is being retried any more

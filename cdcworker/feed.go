@@ -38,10 +38,10 @@ type batch struct {
 	oldest int64         // when its first frame was appended
 }
 
-func newFeed(log wal.Source, after event.Position, opts *Options) *feed {
+func newFeed(log wal.Source, after event.Position, config *Config) *feed {
 	return &feed{
 		reader: log.Reader(uint64(after)), logID: log.ID(), position: after,
-		maxEvents: opts.BatchEvents, maxBytes: min(opts.BatchBytes, event.MaxAppend),
+		maxEvents: config.BatchEvents, maxBytes: min(config.BatchBytes, event.MaxAppend),
 	}
 }
 

@@ -6,16 +6,6 @@ import (
 	"github.com/walrill/walrill/metastore"
 )
 
-// Role is the kind of process that a worker runs in.
-type Role string
-
-// The roles.
-const (
-	Host     Role = "host"
-	Backup   Role = "backup"
-	Follower Role = "follower"
-)
-
 // After an overflow a consumer stays away from ONLINE for a while, which
 // doubles each time that it overflows again soon.
 const (
@@ -54,17 +44,17 @@ type machine struct {
 // step returns the machine after in.
 func (m machine) step(in inputs) machine {
 	switch {
-	case m.role == Follower:
-		return m.enter(metastore.Active, "the follower started", in)
-	case m.role == Backup && in.claimed:
-		return m.enter(metastore.Stopped, "the host asked for it back", in)
-	case m.role == Backup && in.stopped:
-		return m.enter(metastore.Backup, "an operator stopped online delivery", in)
-	case m.role == Backup:
-		return m.enter(metastore.Backup, "no host delivers", in)
+	case m.role == RoleFollower:
+		return m.enter(metastore.ModeActive, "the follower started", in)
+	case m.role == RoleBackup && in.claimed:
+		return m.enter(metastore.ModeStopped, "the host asked for it back", in)
+	case m.role == RoleBackup && in.stopped:
+		return m.enter(metastore.ModeBackup, "an operator stopped online delivery", in)
+	case m.role == RoleBackup:
+		return m.enter(metastore.ModeBackup, "no host delivers", in)
 	case in.stopped:
 		m.handed = false
-		return m.enter(metastore.Stopped, "an operator stopped online delivery", in)
+		return m.enter(metastore.ModeStopped, "an operator stopped online delivery", in)
 	default:
 		return m.stepHost(in)
 	}
@@ -74,8 +64,8 @@ func (m machine) stepHost(in inputs) machine {
 	const overflowed = "it fell further behind than OnlineBuffer"
 	over := in.lag > m.buffer
 	ready := in.lag <= min(m.buffer/4, caughtUp) && !in.now.Before(m.notBefore)
-	handOver := over && m.overflow == ToBackup && in.standby
-	if over && m.mode == metastore.Online {
+	handOver := over && m.overflow == OverflowBackup && in.standby
+	if over && m.mode == metastore.ModeOnline {
 		if in.now.Sub(m.since) > stableOnline {
 			m.dwell = 0
 		}
@@ -87,19 +77,19 @@ func (m machine) stepHost(in inputs) machine {
 
 	switch {
 	case m.handed:
-		return m.enter(metastore.Stopped, overflowed, in)
-	case m.overflow == AlwaysFiles:
-		return m.enter(metastore.Background, "it always runs from files", in)
-	case m.mode == metastore.Online && over:
-		return m.enter(metastore.Background, overflowed, in)
-	case m.mode == metastore.Stopped && wasHanded && !ready:
-		return m.enter(metastore.Background, "the backup process went away", in)
-	case m.mode == metastore.Stopped && in.lag > 0:
-		return m.enter(metastore.Background, "it started behind", in)
-	case m.mode == metastore.Online || ready:
-		return m.enter(metastore.Online, "it caught up", in)
+		return m.enter(metastore.ModeStopped, overflowed, in)
+	case m.overflow == OverflowAlwaysFiles:
+		return m.enter(metastore.ModeBackground, "it always runs from files", in)
+	case m.mode == metastore.ModeOnline && over:
+		return m.enter(metastore.ModeBackground, overflowed, in)
+	case m.mode == metastore.ModeStopped && wasHanded && !ready:
+		return m.enter(metastore.ModeBackground, "the backup process went away", in)
+	case m.mode == metastore.ModeStopped && in.lag > 0:
+		return m.enter(metastore.ModeBackground, "it started behind", in)
+	case m.mode == metastore.ModeOnline || ready:
+		return m.enter(metastore.ModeOnline, "it caught up", in)
 	default:
-		return m.enter(metastore.Background, overflowed, in)
+		return m.enter(metastore.ModeBackground, overflowed, in)
 	}
 }
 

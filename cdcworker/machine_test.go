@@ -17,22 +17,22 @@ func TestMachine(t *testing.T) {
 		overflow Overflow
 		script   string
 	}{
-		"starts caught up": {Host, ToFiles, `0 ONLINE; 1000 ONLINE`},
-		"starts behind":    {Host, ToFiles, `1 BACKGROUND; 251 BACKGROUND; 250 ONLINE`},
-		"does not flap": {Host, ToFiles, `0 ONLINE; 1001 BACKGROUND; 0 BACKGROUND; 250ms 900 BACKGROUND; 0 ONLINE;
+		"starts caught up": {RoleHost, OverflowFiles, `0 ONLINE; 1000 ONLINE`},
+		"starts behind":    {RoleHost, OverflowFiles, `1 BACKGROUND; 251 BACKGROUND; 250 ONLINE`},
+		"does not flap": {RoleHost, OverflowFiles, `0 ONLINE; 1001 BACKGROUND; 0 BACKGROUND; 250ms 900 BACKGROUND; 0 ONLINE;
 			1001 BACKGROUND; 499ms 0 BACKGROUND; 1ms 0 ONLINE;
 			1001 BACKGROUND; 999ms 0 BACKGROUND; 1ms 0 ONLINE;
 			2m 1001 BACKGROUND; 250ms 0 ONLINE`},
-		"always files":      {Host, AlwaysFiles, `0 BACKGROUND; 1h 0 BACKGROUND; 0 stopped STOPPED; 0 BACKGROUND`},
-		"operator":          {Host, ToFiles, `0 stopped STOPPED; 0 ONLINE; 5 stopped STOPPED; 5 BACKGROUND`},
-		"ignores a backup":  {Host, ToFiles, `0 standby ONLINE; 1001 standby BACKGROUND`},
-		"hands over":        {Host, ToBackup, `0 standby ONLINE; 1001 standby STOPPED; 1s 900 standby STOPPED; 0 standby ONLINE`},
-		"has no backup":     {Host, ToBackup, `0 ONLINE; 1001 BACKGROUND; 1001 standby STOPPED`},
-		"loses its backup":  {Host, ToBackup, `0 standby ONLINE; 1001 standby STOPPED; 1001 BACKGROUND`},
-		"backup stands by":  {Backup, ToFiles, `0 claimed STOPPED; 0 BACKUP; 9999 BACKUP; 9999 claimed STOPPED; 0 stopped BACKUP`},
-		"follower is alone": {Follower, ToFiles, `0 ACTIVE; 9999 stopped claimed ACTIVE`},
+		"always files":      {RoleHost, OverflowAlwaysFiles, `0 BACKGROUND; 1h 0 BACKGROUND; 0 stopped STOPPED; 0 BACKGROUND`},
+		"operator":          {RoleHost, OverflowFiles, `0 stopped STOPPED; 0 ONLINE; 5 stopped STOPPED; 5 BACKGROUND`},
+		"ignores a backup":  {RoleHost, OverflowFiles, `0 standby ONLINE; 1001 standby BACKGROUND`},
+		"hands over":        {RoleHost, OverflowBackup, `0 standby ONLINE; 1001 standby STOPPED; 1s 900 standby STOPPED; 0 standby ONLINE`},
+		"has no backup":     {RoleHost, OverflowBackup, `0 ONLINE; 1001 BACKGROUND; 1001 standby STOPPED`},
+		"loses its backup":  {RoleHost, OverflowBackup, `0 standby ONLINE; 1001 standby STOPPED; 1001 BACKGROUND`},
+		"backup stands by":  {RoleBackup, OverflowFiles, `0 claimed STOPPED; 0 BACKUP; 9999 BACKUP; 9999 claimed STOPPED; 0 stopped BACKUP`},
+		"follower is alone": {RoleFollower, OverflowFiles, `0 ACTIVE; 9999 stopped claimed ACTIVE`},
 	} {
-		m, now := machine{role: c.role, overflow: c.overflow, buffer: 1000, mode: metastore.Stopped}, time.Unix(0, 0)
+		m, now := machine{role: c.role, overflow: c.overflow, buffer: 1000, mode: metastore.ModeStopped}, time.Unix(0, 0)
 		for i, line := range strings.Split(c.script, ";") {
 			words := strings.Fields(line)
 			in := inputs{

@@ -25,8 +25,7 @@ func Replay(ctx context.Context, log wal.Source, after event.Position, follow bo
 	if follow {
 		until = never
 	}
-	opts := Defaults(nil)
-	f := newFeed(log, after, &opts)
+	f := newFeed(log, after, new(Config{}.withDefaults()))
 	defer f.reader.Close()
 	defer context.AfterFunc(ctx, f.reader.Interrupt)()
 	for ctx.Err() == nil && !f.reached(until) {

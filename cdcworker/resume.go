@@ -37,13 +37,13 @@ func (t *tenure) resume(ctx context.Context) error {
 	t.delivered.Store(position)
 	t.feed.moveTo(event.Position(position), t.inTx && position == uint64(was.Position))
 	t.resumed.Store(true)
-	t.cfg.Progress.Fire()
+	t.cfg.OnProgress()
 	return nil
 }
 
 func (t *tenure) ask(ctx context.Context) (stored event.Cursor, err error) {
 	err = t.call(time.Now(), func() (err error) {
-		stored, err = consumer.Resume(logid.With(ctx, t.cfg.Log.ID()), t.cfg.Consumer)
+		stored, err = consumer.Resume(logid.With(ctx, t.log.ID()), t.cfg.Consumer)
 		return err
 	})
 	return stored, err
@@ -58,7 +58,7 @@ func (t *tenure) reconcile(c *metastore.Consumer, stored event.Cursor, layout wa
 	switch {
 	case moved || stored == c.Stored:
 	case stored == "": // the target has been emptied
-		c.Through, err = resolve(layout, t.cfg.Start)
+		c.Through, err = resolve(layout, t.cfg.StartAt)
 	default:
 		c.Through, err = t.vouch(stored)
 	}
@@ -73,10 +73,10 @@ func (t *tenure) vouch(stored event.Cursor) (event.Position, error) {
 	if err != nil {
 		return 0, err
 	}
-	if id := t.cfg.Log.ID(); history.Log() != id {
+	if id := t.log.ID(); history.Log() != id {
 		return 0, fmt.Errorf("%w: the target was fed from log %s, and this is log %s; %s", event.ErrBadCursor, history.Log(), id, remedy)
 	}
-	verdict, err := wal.Vouch(t.cfg.Log, history.Run(), uint64(position))
+	verdict, err := wal.Vouch(t.log, history.Run(), uint64(position))
 	switch {
 	case err != nil:
 		return 0, err

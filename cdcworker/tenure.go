@@ -47,7 +47,7 @@ type tenure struct {
 // serve delivers under lock until it is time to hand over, or else done.
 func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error) {
 	defer lock.Unlock()
-	ledger, saved, err := w.cfg.Meta.OpenLedger(w.cfg.Name)
+	ledger, saved, err := w.cfg.Store.OpenLedger(w.cfg.Name)
 	if err != nil {
 		return false, err
 	}
@@ -56,14 +56,14 @@ func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error
 	if err := t.load(ctx, saved); err != nil {
 		return false, err
 	}
-	t.feed = newFeed(w.cfg.Log, t.state.Position, &w.cfg.Options)
+	t.feed = newFeed(w.log, t.state.Position, &w.cfg)
 	t.feed.resets = t.state.Resets
 	defer t.feed.reader.Close()
 	defer context.AfterFunc(ctx, t.feed.reader.Interrupt)()
 
 	t.review(t.state.Position)
 	w.tenure.Store(t)
-	w.cfg.Progress.Fire()
+	w.cfg.OnProgress()
 	watching, stopWatching := context.WithCancel(context.Background())
 	var supervisor sync.WaitGroup
 	supervisor.Go(func() { t.supervise(watching) })
@@ -75,7 +75,7 @@ func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error
 			done, err = false, errors.Join(err, fmt.Errorf("saving the cursor: %w", saveErr))
 		}
 		w.tenure.Store(nil)
-		w.cfg.Progress.Fire()
+		w.cfg.OnProgress()
 	}()
 	return t.deliver(ctx)
 }
@@ -84,19 +84,19 @@ func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error
 func (t *tenure) load(ctx context.Context, saved *metastore.Consumer) error {
 	if saved != nil {
 		t.state, t.saved, t.pinned = *saved, *saved, true
-		if saved.Mode != metastore.Stopped {
-			t.state.Enter(metastore.Stopped, fmt.Sprintf("the process that had it %s died", saved.Mode), t.who)
+		if saved.Mode != metastore.ModeStopped {
+			t.state.Enter(metastore.ModeStopped, fmt.Sprintf("the process that had it %s died", saved.Mode), t.who)
 		}
 	} else {
-		t.state = metastore.Consumer{Name: t.cfg.Name, Mode: metastore.Stopped}
+		t.state = metastore.Consumer{Name: t.cfg.Name, Mode: metastore.ModeStopped}
 		err := t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) (err error) {
-			c.Position, err = resolve(layout, t.cfg.Start)
+			c.Position, err = resolve(layout, t.cfg.StartAt)
 			c.Through = c.Position
 			return err
 		})
 		// The start may not matter: the consumer may know where it is.
 		if _, resumes := t.cfg.Consumer.(consumer.Resumer); resumes && errors.Is(err, wal.ErrTrimmed) {
-			t.state.Position, t.state.Through, err = t.cfg.Start, t.cfg.Start, nil
+			t.state.Position, t.state.Through, err = t.cfg.StartAt, t.cfg.StartAt, nil
 		}
 		if err != nil {
 			return err
@@ -107,7 +107,7 @@ func (t *tenure) load(ctx context.Context, saved *metastore.Consumer) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// The machine has been guessing from the published position.
-	t.machine.mode = metastore.Stopped
+	t.machine.mode = metastore.ModeStopped
 	return nil
 }
 
@@ -116,7 +116,7 @@ func (t *tenure) pin(ctx context.Context, change func(*metastore.Consumer, wal.L
 	t.saving.Lock()
 	defer t.saving.Unlock()
 	c := t.status(slowCall)
-	err := pin(ctx, t.cfg.Log, t.cfg.Meta, t.ledger, func(layout wal.Layout) (metastore.Consumer, error) {
+	err := pin(ctx, t.log, t.cfg.Store, t.ledger, func(layout wal.Layout) (metastore.Consumer, error) {
 		err := change(&c, layout)
 		return c, err
 	})
@@ -136,7 +136,7 @@ func (t *tenure) pin(ctx context.Context, change func(*metastore.Consumer, wal.L
 func (t *tenure) review(position event.Position) metastore.Mode {
 	t.mu.Lock()
 	m := t.step(position)
-	changed := m.mode != t.state.Mode && m.mode != metastore.Stopped
+	changed := m.mode != t.state.Mode && m.mode != metastore.ModeStopped
 	if changed {
 		t.enter(m.mode, m.reason)
 	}
@@ -158,7 +158,7 @@ func (t *tenure) enter(mode metastore.Mode, reason string) {
 // supervise checkpoints and changes mode, also while a callback hangs.
 func (t *tenure) supervise(ctx context.Context) {
 	every := checkpointEvery
-	if t.cfg.Role == Backup {
+	if t.cfg.Role == RoleBackup {
 		every = standbyPoll // a host may be waiting
 	}
 	// On the clock's own beat, so that all consumers of a process wake it once.
@@ -175,7 +175,7 @@ func (t *tenure) supervise(ctx context.Context) {
 		case now := <-tick.C:
 			tick.Reset(untilBeat())
 			t.probe()
-			if t.review(event.Position(t.delivered.Load())) == metastore.Stopped {
+			if t.review(event.Position(t.delivered.Load())) == metastore.ModeStopped {
 				t.leave.Ring()
 				t.feed.reader.Interrupt()
 			}
@@ -211,7 +211,7 @@ func (t *tenure) status(busyAfter time.Duration) metastore.Consumer {
 func (t *tenure) checkpoint() error {
 	t.saving.Lock()
 	defer t.saving.Unlock()
-	if err := t.cfg.Replaced(); err != nil {
+	if err := t.checkLog(); err != nil {
 		return err
 	}
 	c := t.status(slowCall)
@@ -238,8 +238,8 @@ func (t *tenure) finish(ctx context.Context, done bool, err error) error {
 		reason = "it failed"
 		t.noteError(err)
 	}
-	if t.state.Mode != metastore.Stopped {
-		t.enter(metastore.Stopped, reason)
+	if t.state.Mode != metastore.ModeStopped {
+		t.enter(metastore.ModeStopped, reason)
 	}
 	t.mu.Unlock()
 	return t.checkpoint()

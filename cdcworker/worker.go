@@ -11,34 +11,18 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/internal/vfs"
-	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
 
-// standbyPoll is how often a worker that does not deliver looks whether it should.
-const standbyPoll = 20 * time.Millisecond
-
-// Config is what a Worker works with.
-type Config struct {
-	Options
-	Role     Role
-	Name     string
-	Consumer consumer.Consumer
-	Log      wal.Source
-	Meta     metastore.Store
-
-	// For another process: an error once the directory holds another log.
-	Replaced func() error
-
-	// For a host.
-	OnlineBuffer int64
-	Behind       func(position uint64) int64 // the bytes after position
-	Progress     *wake.Signal                // is fired when Handled moves
-}
+const (
+	// standbyPoll is how often a worker that does not deliver looks whether it should.
+	standbyPoll = 20 * time.Millisecond
+	// never is where a worker stops that has no Until.
+	never = event.Oldest - 1
+)
 
 // A Worker delivers to one consumer, whenever its role has the right to.
 type Worker struct {
@@ -48,7 +32,10 @@ type Worker struct {
 	draining atomic.Bool
 	resumed  atomic.Bool // it has been seen where the consumer stands
 	tenure   atomic.Pointer[tenure]
-	delivery latency.Recorder
+
+	// Set by Run.
+	log     wal.Source
+	abandon context.CancelCauseFunc
 
 	// Locks that outlast a tenure, for Run's goroutine.
 	claim, standby vfs.Lock
@@ -60,39 +47,58 @@ type Worker struct {
 	totals  struct{ events, retries, modeChanges uint64 }
 }
 
-// New returns a worker, or what is wrong with cfg. It does no I/O.
-func New(cfg Config) (*Worker, error) {
-	if err := metastore.CheckName(cfg.Name); err != nil {
+// New returns a worker, or what is wrong with config. It does no I/O.
+func New(config Config) (*Worker, error) {
+	config = config.withDefaults()
+	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	if f, isFunc := cfg.Consumer.(consumer.Func); cfg.Consumer == nil || isFunc && f == nil {
-		return nil, fmt.Errorf("%w: the consumer is nil", ErrInvalidOption)
-	}
-	if err := cfg.validate(); err != nil {
-		return nil, err
-	}
-	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
-	if cfg.Role != Host {
-		cfg.Behind, cfg.Progress = func(uint64) int64 { return 0 }, new(wake.Signal)
-	} else {
-		cfg.Replaced = func() error { return nil }
-	}
-	w := &Worker{cfg: cfg, who: fmt.Sprintf("%s (pid %d)", cfg.Role, os.Getpid())}
-	w.machine = machine{role: cfg.Role, overflow: cfg.Overflow, buffer: cfg.OnlineBuffer, mode: metastore.Stopped}
+	config.Logger = config.Logger.With("consumer", config.Name)
+	w := &Worker{cfg: config, who: fmt.Sprintf("%s (pid %d)", config.Role, os.Getpid())}
+	w.machine = machine{role: config.Role, overflow: config.OnOverflow, buffer: config.OnlineBuffer, mode: metastore.ModeStopped}
 	w.until.Store(uint64(never))
-	_, resumer := cfg.Consumer.(consumer.Resumer)
+	_, resumer := config.Consumer.(consumer.Resumer)
 	w.resumed.Store(!resumer)
 	return w, nil
 }
 
-// Run delivers until ctx ends, the consumer fails for good, or it has handled
+// Run delivers log until ctx ends, the consumer fails for good, or it has handled
 // all up to Until, which alone returns nil. Its cursor is saved in each case.
-func (w *Worker) Run(ctx context.Context) error {
+// A host passes its [wal.Log], and the other roles a [wal.View]. A worker runs once.
+func (w *Worker) Run(ctx context.Context, log wal.Source) error {
+	running, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	w.log, w.abandon = log, abandon
+	if _, writes := log.(*wal.Log); writes != (w.cfg.Role == RoleHost) {
+		return fmt.Errorf("%w: a host runs on a wal.Log, and any other role on a wal.View", ErrInvalidOption)
+	}
+	err := w.run(running)
+	if ctx.Err() == nil && running.Err() != nil {
+		return context.Cause(running)
+	}
+	return err
+}
+
+// checkLog abandons the run once the directory holds another log, whose
+// consumer of this name is not ours to write to.
+func (w *Worker) checkLog() (err error) {
+	if view, ok := w.log.(*wal.View); ok {
+		if err = view.Replaced(); err != nil {
+			w.abandon(err)
+		}
+	}
+	return err
+}
+
+func (w *Worker) run(ctx context.Context) error {
 	defer release(&w.claim)
 	defer release(&w.standby)
-	until := w.cfg.Until
+	until := never
+	if w.cfg.Until != nil {
+		until = *w.cfg.Until
+	}
 	if until == event.Newest || until == event.Oldest {
-		layout, err := w.cfg.Log.Layout()
+		layout, err := w.log.Layout()
 		if err != nil {
 			return err
 		}
@@ -122,21 +128,21 @@ func release(lock *vfs.Lock) {
 // acquire returns the delivery lock if this worker should have it and can. It
 // reports done if there is nothing left to wait for.
 func (w *Worker) acquire(first bool) (lock vfs.Lock, done bool, err error) {
-	meta, name := w.cfg.Meta, w.cfg.Name
-	if err := w.cfg.Replaced(); err != nil {
+	meta, name := w.cfg.Store, w.cfg.Name
+	if err := w.checkLog(); err != nil {
 		return nil, false, err
 	}
 	published, _ := meta.Consumer(name) // the position is 0 if it is new
 	w.probe()
 	w.mu.Lock()
-	wanted := w.step(published.Position).mode != metastore.Stopped
+	wanted := w.step(published.Position).mode != metastore.ModeStopped
 	w.mu.Unlock()
 
 	if !wanted {
 		release(&w.claim)
 		return nil, w.draining.Load() || published.Position >= w.stop(), nil
 	}
-	if w.cfg.Role != Backup && w.claim == nil {
+	if w.cfg.Role != RoleBackup && w.claim == nil {
 		// A follower may have moved in while the host was stopped: wait for it.
 		if w.claim, err = meta.Lock(name, metastore.Claim); !first && errors.Is(err, metastore.ErrBusy) {
 			return nil, w.draining.Load(), nil
@@ -152,15 +158,15 @@ func (w *Worker) acquire(first bool) (lock vfs.Lock, done bool, err error) {
 
 // probe asks the file system for the machine's inputs.
 func (w *Worker) probe() {
-	meta, name := w.cfg.Meta, w.cfg.Name
+	meta, name := w.cfg.Store, w.cfg.Name
 	in := inputs{stopped: meta.OnlineStopped(name)}
 	switch {
-	case w.cfg.Role == Backup:
+	case w.cfg.Role == RoleBackup:
 		in.claimed = meta.Locked(name, metastore.Claim)
 		if w.standby == nil {
 			w.standby, _ = meta.Lock(name, metastore.Standby) // another backup may have it
 		}
-	case w.cfg.Overflow == ToBackup:
+	case w.cfg.OnOverflow == OverflowBackup:
 		in.standby = meta.Locked(name, metastore.Standby)
 	}
 	w.mu.Lock()
@@ -171,7 +177,10 @@ func (w *Worker) probe() {
 // step moves the machine on, for a consumer at position. It needs w.mu.
 func (w *Worker) step(position event.Position) machine {
 	in := w.probed
-	in.now, in.lag = time.Now(), w.cfg.Behind(uint64(position))
+	in.now = time.Now()
+	if log, ok := w.log.(*wal.Log); ok {
+		in.lag = log.Behind(uint64(position))
+	}
 	w.machine = w.machine.step(in)
 	return w.machine
 }
@@ -219,9 +228,6 @@ func (w *Worker) Status() (metastore.Consumer, bool) {
 	}
 	return metastore.Consumer{}, false
 }
-
-// Delivery times each batch from its first append to its callback's return.
-func (w *Worker) Delivery() latency.Histogram { return w.delivery.Histogram() }
 
 // Failure returns the failure that is being retried, or nil.
 func (w *Worker) Failure() error {

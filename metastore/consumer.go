@@ -34,11 +34,11 @@ type Mode string
 
 // The modes.
 const (
-	Online     Mode = "ONLINE"     // the host, from memory
-	Background Mode = "BACKGROUND" // the host, from files
-	Backup     Mode = "BACKUP"     // a process that stands in for the host
-	Active     Mode = "ACTIVE"     // a process of its own
-	Stopped    Mode = "STOPPED"    // nobody
+	ModeOnline     Mode = "ONLINE"     // the host, from memory
+	ModeBackground Mode = "BACKGROUND" // the host, from files
+	ModeBackup     Mode = "BACKUP"     // a process that stands in for the host
+	ModeActive     Mode = "ACTIVE"     // a process of its own
+	ModeStopped    Mode = "STOPPED"    // nobody
 )
 
 // A Record is one change of a consumer's mode.
@@ -91,7 +91,7 @@ func (c *Consumer) Hold() event.Position {
 // Enter changes the mode, and adds the online or stop record of that.
 func (c *Consumer) Enter(mode Mode, reason, who string) {
 	kind := "stop"
-	if mode == Online {
+	if mode == ModeOnline {
 		kind = "online"
 	}
 	kept := c.Records[max(0, len(c.Records)+1-maxRecords):]
@@ -232,7 +232,7 @@ func (s Store) Consumers() ([]Consumer, error) {
 			continue // just removed
 		}
 		if err != nil {
-			c = Consumer{Name: name, Mode: Stopped, Error: err.Error()}
+			c = Consumer{Name: name, Mode: ModeStopped, Error: err.Error()}
 		}
 		all = append(all, c)
 	}

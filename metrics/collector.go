@@ -81,11 +81,11 @@ func collectSource(m scope, s walrill.SourceStats) {
 }
 
 func collectConsumer(m scope, c walrill.ConsumerStats) {
-	for _, mode := range []walrill.Mode{walrill.Online, walrill.Background, walrill.BackupMode, walrill.Active, walrill.Stopped} {
+	for _, mode := range []walrill.Mode{walrill.ModeOnline, walrill.ModeBackground, walrill.ModeBackup, walrill.ModeActive, walrill.ModeStopped} {
 		m.with("mode", string(mode)).flag("mode", "1 for the consumer's mode, and 0 for the others.", c.Mode == mode)
 	}
 	var buffered int64
-	if c.Mode == walrill.Online {
+	if c.Mode == walrill.ModeOnline {
 		buffered = c.LagBytes
 	}
 	m.counter("mode_changes_total", "Changes of mode.", c.ModeChanges)

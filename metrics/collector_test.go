@@ -25,8 +25,8 @@ func scrape(t *testing.T) string {
 			Name: "shop", Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
 		}},
 		Consumers: []walrill.ConsumerStats{
-			{Name: "audit", Mode: walrill.Online, LagBytes: 100, Events: 3, ModeChanges: 2},
-			{Name: "hook", Mode: walrill.Background, LagBytes: 700, LagSeconds: 12, Error: "503", Retries: 4},
+			{Name: "audit", Mode: walrill.ModeOnline, LagBytes: 100, Events: 3, ModeChanges: 2},
+			{Name: "hook", Mode: walrill.ModeBackground, LagBytes: 700, LagSeconds: 12, Error: "503", Retries: 4},
 		},
 	}
 	// The pedantic registry also checks that Describe covers all that is collected.

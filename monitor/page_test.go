@@ -61,10 +61,10 @@ func pipelineAt(seconds int64) walrill.Stats {
 			Name: "shop", Changes: uint64(1500 * seconds), Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5000, RowsTotal: 20_000},
 		}},
 		Consumers: []walrill.ConsumerStats{
-			{Name: "audit", Mode: walrill.Online, Events: uint64(1234 * seconds)},
+			{Name: "audit", Mode: walrill.ModeOnline, Events: uint64(1234 * seconds)},
 			{
-				Name: "hook", Mode: walrill.Background, LagBytes: 3 << 20, LagSeconds: 90, Error: failure, LastError: failure, LastErrorTime: now,
-				Records: []walrill.ModeRecord{{Kind: "stop", Mode: walrill.Background, Time: now, Reason: "overflowed its buffer"}},
+				Name: "hook", Mode: walrill.ModeBackground, LagBytes: 3 << 20, LagSeconds: 90, Error: failure, LastError: failure, LastErrorTime: now,
+				Records: []walrill.ModeRecord{{Kind: "stop", Mode: walrill.ModeBackground, Time: now, Reason: "overflowed its buffer"}},
 			},
 		},
 	}

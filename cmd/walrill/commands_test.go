@@ -60,7 +60,7 @@ func TestTailFollowAndReset(t *testing.T) {
 	s.fails(1, "consumer reset --dir ~/d --name stdotu --after oldest", `did you mean "stdout"?`)
 	s.fails(1, "online stop --dir ~/d --name stdotu", `did you mean "stdout"?`)
 	s.run(0, "consumer reset --dir ~/d --name new --after newest --create")
-	s.awaitMode("new", walrill.Stopped)
+	s.awaitMode("new", walrill.ModeStopped)
 	names, _ := s.run(0, "__complete consumer remove --dir ~/d --name", "")
 	s.contains(names, "f\nnew\nstdout\n")
 }

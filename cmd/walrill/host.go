@@ -115,7 +115,7 @@ func (h *host) awaitConsumers(ctx context.Context) {
 			stats := h.engine.Stats()
 			c, listed := findConsumerStats(stats, j.name)
 			holds := listed && (c.Error == "" || c.Position >= stats.Oldest) // a failure is listed with no cursor too
-			if holds && (c.Mode != walrill.Stopped || c.OnlineStopped) || retry.Sleep(ctx, 2*time.Millisecond) != nil {
+			if holds && (c.Mode != walrill.ModeStopped || c.OnlineStopped) || retry.Sleep(ctx, 2*time.Millisecond) != nil {
 				break
 			}
 		}
@@ -129,7 +129,7 @@ func (h *host) warnOfStoppedConsumers() {
 		case ours && c.OnlineStopped:
 			h.log.Warn("online delivery is stopped, so only a backup process delivers", "consumer", c.Name,
 				"remedy", fmt.Sprintf("walrill online start --dir %s --name %s", h.dir, c.Name))
-		case !ours && c.Mode == walrill.Stopped:
+		case !ours && c.Mode == walrill.ModeStopped:
 			h.log.Warn("a consumer that nobody runs holds the log back", "consumer", c.Name, "lag", byteCount(c.LagBytes),
 				"remedy", fmt.Sprintf("run it, or walrill consumer remove --dir %s --name %s", h.dir, c.Name))
 		}

@@ -63,10 +63,10 @@ func (p *pipeline) withFailures(stats walrill.Stats) walrill.Stats {
 		}
 		i := slices.Index(consumerNames(stats.Consumers), j.name)
 		if i < 0 {
-			i, stats.Consumers = len(stats.Consumers), append(stats.Consumers, walrill.ConsumerStats{Name: j.name, Mode: walrill.Stopped})
+			i, stats.Consumers = len(stats.Consumers), append(stats.Consumers, walrill.ConsumerStats{Name: j.name, Mode: walrill.ModeStopped})
 		}
 		// In any other mode, another process has taken it on.
-		if c := &stats.Consumers[i]; c.Mode == walrill.Stopped && c.Error == "" {
+		if c := &stats.Consumers[i]; c.Mode == walrill.ModeStopped && c.Error == "" {
 			c.Error, c.LastError, c.LastErrorTime = text, text, at
 		}
 	}

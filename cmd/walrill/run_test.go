@@ -236,22 +236,22 @@ func TestBackupTakesOverAndHandsBack(t *testing.T) {
 	s.write("w.yaml", "dir: d\nsources: {s: 'counter://h?rows=50'}\nconsumers: {audit: 'file:out'}")
 	backup := s.command("backup --config ~/w.yaml").start()
 	host := s.command("run --config ~/w.yaml").start()
-	s.awaitMode("audit", walrill.Online)
+	s.awaitMode("audit", walrill.ModeOnline)
 	s.fails(1, "consumer reset --dir ~/d --name audit --after oldest", "Stop the process")
 
 	s.run(0, "online stop --dir ~/d --name audit")
-	s.awaitMode("audit", walrill.BackupMode)
+	s.awaitMode("audit", walrill.ModeBackup)
 	s.run(0, "online start --dir ~/d --name audit")
-	s.awaitMode("audit", walrill.Online)
+	s.awaitMode("audit", walrill.ModeOnline)
 	s.await("all is delivered", func() bool { return strings.Count(s.read("out"), "\n") == 50 })
 
 	host.signal(syscall.SIGKILL).exits(-1)
-	s.awaitMode("audit", walrill.BackupMode)
+	s.awaitMode("audit", walrill.ModeBackup)
 	s.run(0, "run --dir ~/d --once --from counter://h?rows=60")
 	s.await("the backup has delivered the rest", func() bool { return strings.Count(s.read("out"), "\n") == 60 })
 	backup.signal(syscall.SIGTERM).exits(0)
 	s.holdsRows(s.read("out"), 1, 60)
-	s.awaitMode("audit", walrill.Stopped)
+	s.awaitMode("audit", walrill.ModeStopped)
 }
 
 func TestOnceDoesNotPassOverAStoppedConsumer(t *testing.T) {

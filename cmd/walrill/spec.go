@@ -20,7 +20,6 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/config"
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -123,7 +122,7 @@ func newConsumerSpec() *consumerSpec {
 	f.Var(&c.until, "until", "stop the consumer there")
 	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.BatchEvents(n)) }), "batch-events", "the most events in a batch (default 1024)")
 	f.Var(parsed("size", positive(params.ParseSize), func(n int64) { tune(walrill.BatchBytes(int(n))) }), "batch-bytes", "the most bytes in a batch (default 1MiB)")
-	f.Var(parsed("time", positive(params.ParseDuration), func(d time.Duration) { tune(walrill.FlushEvery(d)) }), "flush-interval", "how often a busy destination commits (default 1s)")
+	f.Var(parsed("time", positive(params.ParseDuration), func(d time.Duration) { tune(walrill.FlushInterval(d)) }), "flush-interval", "how often a busy destination commits (default 1s)")
 	f.Var(parsed("count", parseCount, func(n int) { tune(walrill.MaxAttempts(n)) }), "max-attempts", "give up after this many failures in a row (default never)")
 	f.Var(duration(&c.pause), "retry-pause", "the pause after a first failure, which doubles (default 20ms)")
 	f.Var(duration(&c.longest), "max-retry-pause", "the longest pause between attempts (default 10s)")
@@ -189,16 +188,7 @@ func (c *consumerSpec) consumeOptions(log timeline, patience time.Duration) ([]w
 	if patience > 0 {
 		options = append(options, walrill.RetryFor(patience))
 	}
-	if c.pause > 0 || c.longest > 0 {
-		first := cmp.Or(c.pause, min(retry.First, c.longest))
-		options = append(options, walrill.RetryPause(first, cmp.Or(c.longest, max(retry.Longest, first))))
-	}
-	switch c.onOverflow {
-	case "backup":
-		options = append(options, walrill.OnOverflow(walrill.OverflowToBackup))
-	case "always_files":
-		options = append(options, walrill.OnOverflow(walrill.AlwaysFromFiles))
-	}
+	options = append(options, walrill.RetryPause(c.pause), walrill.MaxRetryPause(c.longest), walrill.OnOverflow(walrill.Overflow(c.onOverflow)))
 	if c.startAt.given() {
 		p, err := c.startAt.resolve(log)
 		if err != nil {

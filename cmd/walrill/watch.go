@@ -162,14 +162,14 @@ func (t *tracker) observeSource(s walrill.SourceStats, stats walrill.Stats, once
 // observeConsumer leaves a consumer that keeps failing to the engine's RetryFor.
 func (t *tracker) observeConsumer(c walrill.ConsumerStats, once bool) sighting {
 	seen := sighting{mark: fmt.Sprint(c.Position)}
-	if c.Mode != walrill.Stopped || t.state != "" { // at first it is only starting
+	if c.Mode != walrill.ModeStopped || t.state != "" { // at first it is only starting
 		seen.state = string(c.Mode)
 	}
 	switch {
 	case !once || c.LagBytes == 0:
 	case c.Error != "":
 		seen.trouble = c.Error
-	case c.OnlineStopped && c.Mode != walrill.BackupMode:
+	case c.OnlineStopped && c.Mode != walrill.ModeBackup:
 		seen.trouble = "online delivery is stopped and no backup process runs; see walrill online start"
 	default:
 		// Within one huge transaction, the position waits while the events go on.
@@ -178,7 +178,7 @@ func (t *tracker) observeConsumer(c walrill.ConsumerStats, once bool) sighting {
 	}
 
 	// A bar that came and went with every burst would only flicker.
-	behind := c.LagBytes > 0 && c.Mode != walrill.Stopped && (t.catchingUp || c.LagSeconds >= 1)
+	behind := c.LagBytes > 0 && c.Mode != walrill.ModeStopped && (t.catchingUp || c.LagSeconds >= 1)
 	if behind && (!t.catchingUp || c.Position < t.startedAt) {
 		t.startedAt = c.Position
 	}

@@ -21,8 +21,8 @@ const (
 	requestPoll = 200 * time.Millisecond
 )
 
-// ErrRefused reports a snapshot request that a source cannot carry out.
-var ErrRefused = errors.New("the snapshot request is refused")
+// ErrSnapshotRefused reports a snapshot request that a source cannot carry out.
+var ErrSnapshotRefused = errors.New("the snapshot request is refused")
 
 func normalize(r *sources.Request) error {
 	switch r.Action {
@@ -30,7 +30,7 @@ func normalize(r *sources.Request) error {
 		r.Action = sources.ActionStart
 	case sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 	default:
-		return fmt.Errorf("%w: %q is not start, stop, pause or resume", ErrRefused, r.Action)
+		return fmt.Errorf("%w: %q is not start, stop, pause or resume", ErrSnapshotRefused, r.Action)
 	}
 	return nil
 }
@@ -38,10 +38,10 @@ func normalize(r *sources.Request) error {
 func accept(source sources.Source, r sources.Request) error {
 	s, ok := source.(sources.Snapshotter)
 	if !ok {
-		return fmt.Errorf("%w: this source takes none", ErrRefused)
+		return fmt.Errorf("%w: this source takes none", ErrSnapshotRefused)
 	}
 	if err := s.Accept(r); err != nil {
-		return fmt.Errorf("%w: %w", ErrRefused, err)
+		return fmt.Errorf("%w: %w", ErrSnapshotRefused, err)
 	}
 	return nil
 }

@@ -65,7 +65,7 @@ func (d *demo) start(ctx context.Context) (err error) {
 	if d.backup, err = d.spawn(d.launch.Backup(ctx)); err != nil {
 		return err
 	}
-	if err := d.await(ctx, walrill.Online); err != nil {
+	if err := d.await(ctx, walrill.ModeOnline); err != nil {
 		return err
 	}
 	d.say("1. A host (pid %d) appends orders from %d goroutines, with LogOnly durability.", d.host.Process.Pid, producers)
@@ -99,7 +99,7 @@ func (d *demo) kill(ctx context.Context) error {
 		return err
 	}
 	d.say("   The host is killed (%v), with %s orders undelivered.", d.host.Wait(), humanize.Comma(r.Orders))
-	if err := d.await(ctx, walrill.BackupMode); err != nil {
+	if err := d.await(ctx, walrill.ModeBackup); err != nil {
 		return err
 	}
 	d.say("\n3. The backup process takes over, in BACKUP mode.")
@@ -112,7 +112,7 @@ func (d *demo) restart(ctx context.Context) (err error) {
 	if d.host, err = d.spawn(d.launch.Host(ctx, 1)); err != nil {
 		return err
 	}
-	if err := d.await(ctx, walrill.Online); err != nil {
+	if err := d.await(ctx, walrill.ModeOnline); err != nil {
 		return err
 	}
 	d.say("\n4. The host restarts (pid %d) and gets delivery back: ONLINE after %s.", d.host.Process.Pid, time.Since(started).Round(time.Millisecond))

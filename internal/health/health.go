@@ -115,7 +115,7 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 	waiting := fmt.Sprintf("%s have waited for up to %s", humanize.IBytes(uint64(c.LagBytes)), Seconds(c.LagSeconds))
 	overdue := c.LagBytes > 0 && c.LagSeconds >= stuckAfter
 	switch {
-	case c.Error != "" && c.Mode == walrill.Stopped:
+	case c.Error != "" && c.Mode == walrill.ModeStopped:
 		return Finding{Stuck: true, Text: "it has stopped: " + c.Error, Remedy: "Mend the cause, then start it again. Its events wait in the log."}
 	case c.Error != "":
 		return Finding{Stuck: true, Text: "it is failing: " + c.Error, Remedy: "It is retried, and goes on once the cause is mended."}
@@ -124,19 +124,19 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 			Stuck: c.BusySeconds >= stuckAfter, Text: fmt.Sprintf("its destination has not answered for %s", Seconds(c.BusySeconds)),
 			Remedy: "Look there for a lock, an overload or a dead connection.",
 		}
-	case c.Mode == walrill.Stopped && c.OnlineStopped:
+	case c.Mode == walrill.ModeStopped && c.OnlineStopped:
 		return Finding{
 			Stuck: overdue, Text: "an operator stopped online delivery, and no backup process runs; " + waiting,
 			Remedy: "Run walrill online start, or walrill backup.",
 		}
-	case c.Mode == walrill.Stopped && c.LagBytes > 0:
+	case c.Mode == walrill.ModeStopped && c.LagBytes > 0:
 		return Finding{
 			Stuck: overdue, Text: "nobody runs it, and it holds the log back; " + waiting,
 			Remedy: "Start it, or forget it with walrill consumer remove.",
 		}
 	case c.LagBytes > 0 && c.LagSeconds >= behindAfter:
 		return Finding{Text: "it is working through a backlog; " + waiting, Remedy: "If the lag keeps growing, its destination is slower than the sources."}
-	case c.Mode == walrill.BackupMode:
+	case c.Mode == walrill.ModeBackup:
 		return Finding{Text: "a backup process delivers it"}
 	}
 	return Finding{}

@@ -102,19 +102,19 @@ func TestTakeoverAndTheWayBack(t *testing.T) {
 	inBothDurabilities(t, func(s *stage, d walrill.Durability) {
 		backups := []*child.Process{s.backup(), s.backup()}
 		host := s.host(d)
-		s.awaitDeliverer(walrill.Online, host)
+		s.awaitDeliverer(walrill.ModeOnline, host)
 
 		// A suspended host is not a dead one: nobody may take over.
 		host.Signal(syscall.SIGSTOP)
 		time.Sleep(300 * time.Millisecond)
-		if c := s.consumer(); c.Mode == walrill.BackupMode {
+		if c := s.consumer(); c.Mode == walrill.ModeBackup {
 			s.t.Fatalf("a backup took over from a living host: %+v", c)
 		}
 		host.Signal(syscall.SIGCONT)
 
 		s.eventually("the host has appended", func() bool { return s.acked() > 100 })
 		s.kill(host)
-		first := s.awaitDeliverer(walrill.BackupMode, backups...)
+		first := s.awaitDeliverer(walrill.ModeBackup, backups...)
 		s.awaitEnd() // the open segment too
 		if records := s.consumer().Records; !strings.Contains(records[len(records)-2].Reason, "died") {
 			s.t.Errorf("no record says that the host died: %+v", records)
@@ -124,14 +124,14 @@ func TestTakeoverAndTheWayBack(t *testing.T) {
 		if second == first {
 			second = backups[1]
 		}
-		s.awaitDeliverer(walrill.BackupMode, second)
+		s.awaitDeliverer(walrill.ModeBackup, second)
 
 		// From here on nothing dies, so the checker allows no repeat.
 		for range 2 {
 			host = s.host(d)
-			s.awaitDeliverer(walrill.Online, host)
+			s.awaitDeliverer(walrill.ModeOnline, host)
 			s.stop(host)
-			s.awaitDeliverer(walrill.BackupMode, second)
+			s.awaitDeliverer(walrill.ModeBackup, second)
 		}
 		s.stop(second)
 	})
