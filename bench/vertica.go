@@ -152,7 +152,7 @@ func verticaMemory(table string) harness.Measure {
 		log := &droppingLog{reached: func() {}}
 		source := vertica.New(vertica.Config{
 			URL: os.Getenv(verticaURLVariable), Tables: sources.Tables{table}, Snapshot: sources.SnapshotInitialOnly,
-			PageBytes: int64(r.Size(160<<10, 0)), // both tables must fill the readers' pages
+			ChunkBytes: int64(r.Size(160<<10, 0)), // both tables must fill the readers' pages
 		})
 		peak, err := harness.PeakHeap(func() error { return source.Run(r.Context(), log) })
 		if r.Notef("%d rows", log.changes.Load()); err == nil && log.changes.Load() == 0 {

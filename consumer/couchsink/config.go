@@ -2,6 +2,7 @@ package couchsink
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"time"
@@ -9,11 +10,11 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/couch"
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/sources/couchdb"
 )
 
-// Config says where to write. URL and Name are required. Every other field is
-// also a parameter of the URL, in snake case; a field that is set wins.
+// Config says where to write. URL and Name are required. Every other field but
+// TLS is also a parameter of the URL, in snake case; a field that is set wins.
 type Config struct {
 	// URL is couchdb://user:password@host:5984/db, or couchdbs:// for TLS.
 	// With no db, each table gets a database named after it. Missing databases
@@ -28,17 +29,15 @@ type Config struct {
 	// which cannot be told from the source itself.
 	Cloned bool
 
-	Auth       string   // "basic" (if empty), "cookie" or "none"
-	Nodes      []string // other nodes as host or host:port, tried in order
-	PathPrefix string   // where the server is, behind a reverse proxy
-
-	TLSCA           string // PEM or PKCS12 file of the authorities to trust
-	TLSCert, TLSKey string // the client's certificate
-	TLSPassword     string // of the PKCS12 files
-
-	ConnectTimeout time.Duration // for a node to take a connection; 10s
-	RequestTimeout time.Duration // for a whole request; 5m
-	StallTimeout   time.Duration // for the next byte of an answer that is due; 30s
+	// The rest say how to connect, with the meanings and the defaults that they
+	// have in [couchdb.Config].
+	Auth           couchdb.Auth
+	Nodes          []string
+	PathPrefix     string
+	TLS            *tls.Config
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+	StallTimeout   time.Duration
 }
 
 // Validate reports what is wrong with c, without I/O.
@@ -51,8 +50,7 @@ func (c Config) Validate() error {
 func (c *Config) resolve() (*couch.Endpoint, error) {
 	var p Config
 	endpoint, err := couch.Parse(c.URL, couch.Options{
-		Auth: c.Auth, Nodes: c.Nodes, PathPrefix: c.PathPrefix,
-		TLS:            tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
+		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix, TLS: c.TLS,
 		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
 	}, func(q *params.Query) {
 		q.String("cursor_database", &p.CursorDatabase)

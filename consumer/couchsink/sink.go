@@ -36,10 +36,10 @@ type cursorDoc struct {
 }
 
 // New returns a sink. It does no I/O; a bad Config is reported by every method.
-func New(c Config) *Sink {
-	s := &Sink{cursorID: "walrill-cursor-" + c.Name, owners: map[string]owner{}, filled: map[string]bool{}, apart: map[string]bool{}}
-	s.endpoint, s.invalid = c.resolve()
-	s.cursorDB, s.cloned = c.CursorDatabase, c.Cloned
+func New(config Config) *Sink {
+	s := &Sink{cursorID: "walrill-cursor-" + config.Name, owners: map[string]owner{}, filled: map[string]bool{}, apart: map[string]bool{}}
+	s.endpoint, s.invalid = config.resolve()
+	s.cursorDB, s.cloned = config.CursorDatabase, config.Cloned
 	return s
 }
 

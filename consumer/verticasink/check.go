@@ -26,7 +26,7 @@ func (s *Sink) Check(ctx context.Context) (report sources.Report, err error) {
 	f := sources.Finding{Text: fmt.Sprintf("the cursors are in %s", cursors)}
 	if len(columns) == 0 && s.settings.NoCreate {
 		f = sources.Finding{
-			Severity: sources.Problem, Text: fmt.Sprintf("%s does not exist, and create is false", cursors),
+			Severity: sources.Problem, Text: fmt.Sprintf("%s does not exist, and no_create is set", cursors),
 			Remedy: fmt.Sprintf("CREATE SCHEMA IF NOT EXISTS %s; CREATE TABLE %s %s", verticadb.Name(cursors.schema), cursors.sql(), cursorColumns),
 		}
 	} else if len(columns) == 0 {

@@ -2,17 +2,17 @@ package verticasink
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
 	"time"
 
-	"github.com/walrill/walrill/internal/tlsconfig"
 	"github.com/walrill/walrill/internal/verticadb"
 )
 
-// Config describes a target. Each field but URL and Name is also a parameter
-// of the URL, in snake case; a field that is set wins.
+// Config says where to write. URL and Name are required. Every other field but
+// TLS is also a parameter of the URL, in snake case; a field that is set wins.
 type Config struct {
 	URL  string // vertica://user:password@host:5433/database
 	Name string // the consumer's name, under which its cursor is stored
@@ -26,20 +26,18 @@ type Config struct {
 	// StateSchema holds the table walrill_cursors: walrill by default.
 	StateSchema string
 	// NoCreate refuses a change that needs a new schema, table or column, or a
-	// wider one, in place of making it. In the URL it is create=false.
+	// wider one, in place of making it.
 	NoCreate bool
 	// BufferBytes is how much of an unfinished transaction waits in memory
 	// before it is loaded: 64 MiB by default.
 	BufferBytes int64
 
-	Nodes []string // host:port of other nodes, tried in turn
-
-	// TLS encrypts, and checks the server's certificate. Any file implies it.
-	TLS                                 bool
-	TLSCA, TLSCert, TLSKey, TLSPassword string
-
-	ConnectTimeout time.Duration // for a login; 10 s by default
-	RequestTimeout time.Duration // for a statement; 10 min by default
+	// The rest say how to connect, with the meanings and the defaults that they
+	// have in [github.com/walrill/walrill/sources/vertica.Config].
+	Nodes          []string
+	TLS            *tls.Config
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
 }
 
 // Validate reports any mistake that can be found without connecting.
@@ -57,22 +55,21 @@ type settings struct {
 func (c Config) resolve() (*settings, error) {
 	endpoint, q, err := verticadb.Parse(c.URL, verticadb.Options{
 		Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
-		Files: tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
 	})
 	if err != nil {
 		return nil, err
 	}
-	u, create := Config{Rename: map[string]string{}}, true
+	u := Config{Rename: map[string]string{}}
 	q.String("schema", &u.Schema)
 	q.Map("rename", &u.Rename)
 	q.String("state_schema", &u.StateSchema)
-	q.Bool("create", &create)
+	q.Bool("no_create", &u.NoCreate)
 	q.Size("buffer_bytes", &u.BufferBytes)
 	if err := q.Err(); err != nil {
 		return nil, err
 	}
 	maps.Copy(u.Rename, c.Rename)
-	c.Schema, c.Rename, c.NoCreate = cmp.Or(c.Schema, u.Schema), u.Rename, c.NoCreate || !create
+	c.Schema, c.Rename, c.NoCreate = cmp.Or(c.Schema, u.Schema), u.Rename, c.NoCreate || u.NoCreate
 	c.StateSchema = cmp.Or(c.StateSchema, u.StateSchema, "walrill")
 	c.BufferBytes = cmp.Or(c.BufferBytes, u.BufferBytes, 64<<20)
 	switch {

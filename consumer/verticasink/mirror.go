@@ -43,14 +43,13 @@ func (s *Sink) Mirror(source string, tables []sources.Table) (sources.Scanner, e
 	query := u.Query()
 	maps.DeleteFunc(query, func(name string, _ []string) bool {
 		name, _, _ = strings.Cut(name, ".")
-		return slices.Contains([]string{"schema", "rename", "state_schema", "create", "buffer_bytes"}, name)
+		return slices.Contains([]string{"schema", "rename", "state_schema", "no_create", "buffer_bytes"}, name)
 	})
 	u.RawQuery = query.Encode()
 	// Only a table that is followed needs a key.
 	m.Target = vertica.New(vertica.Config{
 		URL: u.String(), Tables: names, SnapshotOnly: names,
-		Nodes: c.Nodes, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
-		TLS: c.TLS, TLSCA: c.TLSCA, TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSPassword: c.TLSPassword,
+		Nodes: c.Nodes, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, TLS: c.TLS,
 	})
 	return m, nil
 }

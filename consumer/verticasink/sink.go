@@ -18,9 +18,9 @@ type Sink struct {
 	session  *session // nil until Resume, and after any error
 }
 
-// New returns a sink. It does no I/O: a mistake in c is reported by each method.
-func New(c Config) *Sink {
-	s, err := c.resolve()
+// New returns a sink. It does no I/O: a bad Config is reported by every method.
+func New(config Config) *Sink {
+	s, err := config.resolve()
 	return &Sink{settings: s, err: consumer.Permanent(err)}
 }
 

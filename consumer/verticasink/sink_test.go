@@ -236,7 +236,7 @@ func TestNames(t *testing.T) {
 }
 
 func TestNoCreate(t *testing.T) {
-	f := newFixture(t, verticatest.Any(t), "create=false")
+	f := newFixture(t, verticatest.Any(t), "no_create")
 	report, err := f.sink.Check(t.Context())
 	if err != nil || report.Err() == nil {
 		t.Fatalf("%+v, %v", report, err)

@@ -45,7 +45,7 @@ func (s *session) createTable(ctx context.Context, r relation, definition string
 
 func (s *session) evolve(ctx context.Context, sql string) error {
 	if s.NoCreate {
-		return refuse("create is false, so run this yourself: %s", sql)
+		return refuse("no_create is set, so run this yourself: %s", sql)
 	}
 	return s.define(ctx, sql)
 }

@@ -2,6 +2,7 @@ package couch
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -19,9 +20,9 @@ import (
 
 // The ways to log in.
 const (
-	Basic  = "basic"
-	Cookie = "cookie"
-	None   = "none"
+	authBasic  = "basic"
+	authCookie = "cookie"
+	authNone   = "none"
 )
 
 // Options say how to connect. The source's Config documents them.
@@ -29,7 +30,7 @@ type Options struct {
 	Auth       string
 	Nodes      []string
 	PathPrefix string
-	TLS        tlsconfig.Files
+	TLS        *tls.Config
 
 	ConnectTimeout, RequestTimeout, StallTimeout time.Duration
 }
@@ -40,6 +41,7 @@ type Endpoint struct {
 	Database string // the URL's path; may be empty
 
 	secure bool
+	files  tlsconfig.Files // unless TLS is set
 	user   *url.Userinfo
 	// current is the node to try first. It outlives a Client, so that a new
 	// attempt does not start at the node that has just failed.
@@ -54,11 +56,12 @@ func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
 		return nil, err
 	}
 	var p Options
+	var files tlsconfig.Files
 	q := params.NewQuery(u)
-	params.Choice(q, "auth", &p.Auth, Basic, Cookie, None)
+	params.Choice(q, "auth", &p.Auth, authBasic, authCookie, authNone)
 	q.List("nodes", &p.Nodes)
 	q.String("path_prefix", &p.PathPrefix)
-	p.TLS.Read(q)
+	files.Read(q)
 	q.Duration("connect_timeout", &p.ConnectTimeout)
 	q.Duration("request_timeout", &p.RequestTimeout)
 	q.Duration("stall_timeout", &p.StallTimeout)
@@ -71,13 +74,10 @@ func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
 	}
 	// A slash that is escaped belongs to the name, even at its end.
 	database, _ := url.PathUnescape(strings.Trim(cmp.Or(u.RawPath, u.EscapedPath()), "/"))
-	e := &Endpoint{Database: database, secure: u.Scheme == "couchdbs", user: u.User, Options: Options{
-		Auth:       cmp.Or(o.Auth, p.Auth, Basic),
-		PathPrefix: strings.Trim(cmp.Or(o.PathPrefix, p.PathPrefix), "/"),
-		TLS: tlsconfig.Files{
-			CA: cmp.Or(o.TLS.CA, p.TLS.CA), Password: cmp.Or(o.TLS.Password, p.TLS.Password),
-			Cert: cmp.Or(o.TLS.Cert, p.TLS.Cert), Key: cmp.Or(o.TLS.Key, p.TLS.Key),
-		},
+	e := &Endpoint{Database: database, secure: u.Scheme == "couchdbs", files: files, user: u.User, Options: Options{
+		Auth:           cmp.Or(o.Auth, p.Auth, authBasic),
+		PathPrefix:     strings.Trim(cmp.Or(o.PathPrefix, p.PathPrefix), "/"),
+		TLS:            o.TLS,
 		ConnectTimeout: cmp.Or(o.ConnectTimeout, p.ConnectTimeout, 10*time.Second),
 		RequestTimeout: cmp.Or(o.RequestTimeout, p.RequestTimeout, 5*time.Minute),
 		StallTimeout:   cmp.Or(o.StallTimeout, p.StallTimeout, 30*time.Second),
@@ -109,12 +109,12 @@ func address(node, defaultPort string) (string, error) {
 
 func (e *Endpoint) validate() error {
 	switch {
-	case !slices.Contains([]string{Basic, Cookie, None}, e.Auth):
+	case !slices.Contains([]string{authBasic, authCookie, authNone}, e.Auth):
 		return fmt.Errorf("auth is %q; it must be basic, cookie or none", e.Auth)
-	case e.Auth == Cookie && e.user == nil:
+	case e.Auth == authCookie && e.user == nil:
 		return errors.New("auth=cookie needs user:password@ in the URL")
-	case !e.secure && e.TLS != tlsconfig.Files{}:
-		return errors.New("TLS files are set, but couchdb:// is not encrypted; use couchdbs://")
+	case !e.secure && (e.TLS != nil || e.files != tlsconfig.Files{}):
+		return errors.New("TLS is set up, but couchdb:// is not encrypted; use couchdbs://")
 	case min(e.ConnectTimeout, e.RequestTimeout, e.StallTimeout) < 0:
 		return errors.New("a timeout is negative")
 	case e.Database != "":

@@ -79,8 +79,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *transport) authorized(req *http.Request, body []byte, node int) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	password, _ := t.user.Password()
-	if t.Auth != Cookie {
-		if t.Auth == Basic && t.user != nil {
+	if t.Auth != authCookie {
+		if t.Auth == authBasic && t.user != nil {
 			req.SetBasicAuth(t.user.Username(), password)
 		}
 		return t.send(req, body, node)
@@ -236,7 +236,7 @@ func (d *download) Close() error {
 }
 
 func newTransport(e *Endpoint) (*transport, error) {
-	config, err := e.TLS.Load()
+	config, err := e.files.Unless(e.TLS)
 	if err != nil {
 		return nil, err
 	}

@@ -54,6 +54,15 @@ func (f Files) Load() (*tls.Config, error) {
 	return config, nil
 }
 
+// Unless returns a copy of given, which is a Config's field TLS, or loads the
+// files if that is nil.
+func (f Files) Unless(given *tls.Config) (*tls.Config, error) {
+	if given != nil {
+		return given.Clone(), nil
+	}
+	return f.Load()
+}
+
 func (f Files) authorities() (*x509.CertPool, error) {
 	data, err := os.ReadFile(f.CA)
 	if err != nil {

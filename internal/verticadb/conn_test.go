@@ -3,6 +3,7 @@ package verticadb_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"net/http/httptest"
@@ -137,11 +138,26 @@ func TestTLS(t *testing.T) {
 	if _, err := connect(t, db.URL(db.Addr(), "tls_ca="+ca)); err != nil {
 		t.Error(err)
 	}
+	trusting := &tls.Config{RootCAs: x509.NewCertPool()}
+	trusting.RootCAs.AddCert(donor.Certificate())
+	for given, works := range map[*tls.Config]bool{trusting: true, {RootCAs: x509.NewCertPool()}: false} {
+		endpoint, _, err := verticadb.Parse(db.URL(db.Addr(), ""), verticadb.Options{TLS: given})
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := endpoint.Connect(t.Context())
+		if (err == nil) != works || given.ServerName != "" {
+			t.Errorf("a given configuration gave %v, and has the ServerName %q", err, given.ServerName)
+		}
+		if err == nil {
+			c.Close()
+		}
+	}
 	_, err := connect(t, db.URL(db.Addr(), "tls=true"))
 	wantError(t, err, true, "tls_ca")
 	_, err = connect(t, db.URL(strings.Replace(db.Addr(), "127.0.0.1", "localhost", 1), "tls_ca="+ca))
 	wantError(t, err, true, "not localhost")
 	plain := simulated(t)
-	_, err = connect(t, plain.URL(plain.Addr(), "tlsmode=server-strict"))
+	_, err = connect(t, plain.URL(plain.Addr(), "tls"))
 	wantError(t, err, true, "not enabled")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,8 +25,7 @@ import (
 // is set wins over the URL's parameter.
 type Options struct {
 	Nodes                          []string
-	TLS                            bool
-	Files                          tlsconfig.Files
+	TLS                            *tls.Config
 	ConnectTimeout, RequestTimeout time.Duration
 }
 
@@ -34,6 +34,8 @@ type Endpoint struct {
 	Options
 	url    *url.URL
 	passed url.Values // for the driver
+	secure bool
+	files  tlsconfig.Files // unless TLS is set
 
 	preferred atomic.Int64 // the node that answered last
 	abandoned atomic.Int64 // logins that timed out and have not returned
@@ -57,34 +59,27 @@ func Parse(rawURL string, set Options) (*Endpoint, *params.Query, error) {
 	}
 	var o Options
 	q := params.NewQuery(u)
-	q.List("backup_server_node", &o.Nodes)
+	e := &Endpoint{url: u, passed: q.Pass("client_label", "connection_load_balance", "oauth_access_token", "workload")}
 	q.List("nodes", &o.Nodes)
-	q.Bool("tls", &o.TLS)
-	q.Func("tlsmode", func(mode string) error {
-		if o.TLS = o.TLS || mode == "server-strict"; mode != "server-strict" && mode != "none" {
-			return fmt.Errorf("%q is neither none nor server-strict; certificates are always checked, so name a private authority with tls_ca", mode)
-		}
-		return nil
-	})
-	o.Files.Read(q)
+	q.Bool("tls", &e.secure)
+	e.files.Read(q)
 	q.Duration("connect_timeout", &o.ConnectTimeout)
 	q.Duration("request_timeout", &o.RequestTimeout)
 
 	if len(set.Nodes) > 0 {
 		o.Nodes = set.Nodes
 	}
-	e := &Endpoint{url: u, passed: q.Pass("client_label", "connection_load_balance", "oauth_access_token", "workload")}
+	if err := params.CheckNodes(o.Nodes); err != nil {
+		return nil, nil, err
+	}
 	for _, node := range append([]string{u.Host}, o.Nodes...) {
 		if _, _, err := net.SplitHostPort(node); err != nil {
 			node = net.JoinHostPort(strings.Trim(node, "[]"), "5433")
 		}
 		e.Nodes = append(e.Nodes, node)
 	}
-	e.Files = tlsconfig.Files{
-		CA: cmp.Or(set.Files.CA, o.Files.CA), Cert: cmp.Or(set.Files.Cert, o.Files.Cert),
-		Key: cmp.Or(set.Files.Key, o.Files.Key), Password: cmp.Or(set.Files.Password, o.Files.Password),
-	}
-	e.TLS = set.TLS || o.TLS || e.Files != tlsconfig.Files{}
+	e.TLS = set.TLS
+	e.secure = e.secure || e.TLS != nil || e.files != tlsconfig.Files{}
 	e.ConnectTimeout = cmp.Or(set.ConnectTimeout, o.ConnectTimeout, 10*time.Second)
 	e.RequestTimeout = cmp.Or(set.RequestTimeout, o.RequestTimeout, 10*time.Minute)
 	return e, q, nil
@@ -164,14 +159,16 @@ func (e *Endpoint) login(ctx context.Context, dsn string) (*Conn, error) {
 func (e *Endpoint) dsn(node string) (string, error) {
 	query := url.Values{"use_prepared_statements": {"0"}, "client_label": {"walrill"}}
 	maps.Copy(query, e.passed)
-	if e.TLS {
-		config, err := e.Files.Load()
+	if e.secure {
+		config, err := e.files.Unless(e.TLS)
 		if err != nil {
 			return "", err
 		}
-		config.ServerName, _, _ = net.SplitHostPort(node)
+		if config.ServerName == "" {
+			config.ServerName, _, _ = net.SplitHostPort(node)
+		}
 		// The driver takes a configuration only by name, from a table that never shrinks.
-		name := fmt.Sprintf("walrill-%x", sha256.Sum224(fmt.Appendf(nil, "%q", []string{node, e.Files.CA, e.Files.Cert, e.Files.Key})))
+		name := fmt.Sprintf("walrill-%x", sha256.Sum224(fmt.Appendf(nil, "%p %q", e.TLS, []string{node, e.files.CA, e.files.Cert, e.files.Key})))
 		if err := vertigo.RegisterTLSConfig(name, config); err != nil {
 			return "", err
 		}

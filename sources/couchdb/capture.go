@@ -144,7 +144,7 @@ func (c *capture) follow(ctx context.Context, names []string, mark sources.Mark)
 	defer w.wg.Wait()
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	discover, heartbeat := time.Tick(c.config.DiscoverEvery), time.Tick(c.config.Heartbeat)
+	discover, heartbeat := time.Tick(c.config.DiscoverInterval), time.Tick(c.config.Heartbeat)
 	once := c.config.Snapshot == sources.SnapshotInitialOnly
 
 	err := w.start(ctx, running, names, mark)

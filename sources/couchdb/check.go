@@ -76,7 +76,7 @@ func (s *Source) examine(ctx context.Context, client *couch.Client, db string) (
 }
 
 func (s *Source) describe(ctx context.Context, client *couch.Client, db string) (sources.Table, error) {
-	fields, err := sample(ctx, client, db, s.config.SampleSize)
+	fields, err := sample(ctx, client, db, s.config.SampleRows)
 	return sources.Table{Name: db, Schema: s.config.schema(db, fields)}, err
 }
 

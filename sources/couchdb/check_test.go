@@ -37,14 +37,14 @@ func TestFields(t *testing.T) {
 		return list
 	}
 	const want = "[_id:string s:string i:integer n:number big:number b:boolean o:object l:array mixed:json void:json? some:integer? end:string?]"
-	if got := fmt.Sprint(fields("sample_size=2")); got != want {
+	if got := fmt.Sprint(fields("sample_rows=2")); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	if got := fmt.Sprint(fields("")); !strings.Contains(got, "i:json ") || !strings.Contains(got, "middle:integer?") {
 		t.Errorf("the whole database gave %s", got)
 	}
 	// What the sample has missed arrives all the same.
-	follow(t, db.URL("sample_size=2")).equals(db)
+	follow(t, db.URL("sample_rows=2")).equals(db)
 }
 
 func TestCheckAccess(t *testing.T) {

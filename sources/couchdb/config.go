@@ -3,6 +3,7 @@ package couchdb
 import (
 	"bytes"
 	"cmp"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,12 +14,11 @@ import (
 
 	"github.com/walrill/walrill/internal/couch"
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
 	"github.com/walrill/walrill/sources"
 )
 
-// Config says what to capture. Only URL is required. Every other field is
-// also a parameter of the URL, in snake case; a field that is set wins.
+// Config says what to capture. Only URL is required. Every other field but TLS
+// is also a parameter of the URL, in snake case; a field that is set wins.
 type Config struct {
 	// URL is couchdb://user:password@host:5984/db, or couchdbs:// for TLS.
 	// With no db it means all databases that Tables selects.
@@ -32,41 +32,64 @@ type Config struct {
 	// Where takes the place of Selector for the databases that it names.
 	Where map[string]string
 
-	Snapshot      sources.SnapshotMode
+	// Snapshot says when existing documents are copied. The default is initial.
+	Snapshot sources.SnapshotMode
+	// OnLostHistory says what to do when a database was recreated or restored.
+	// The default is to reload.
 	OnLostHistory sources.LossPolicy
-	AbsentFields  AbsentFields
-	IncludeRev    bool // keep _rev in each document
+	// AbsentFields is AbsentNull by default.
+	AbsentFields AbsentFields
+	// IncludeRev keeps _rev in each document.
+	IncludeRev bool
 
-	SampleSize      int           // documents from which fields are inferred; 1,000
-	SnapshotReaders int           // _bulk_get requests at a time; 8
-	ChunkRows       int           // the most ids in one of them; 1,000
-	PageRows        int           // ids that a snapshot lists at a time; 10,000
-	BatchRows       int           // the most changes in one poll; 5,000
-	PollTimeout     time.Duration // how long a poll waits for a change; 1s
-	DiscoverEvery   time.Duration // how often new databases are looked for; 10s
-	Heartbeat       time.Duration // how often a Heartbeat notice is logged; never
+	// SampleRows is the number of documents from which fields are inferred:
+	// 1,000 by default.
+	SampleRows int
+	// SnapshotReaders is the number of chunks that a snapshot fetches at once:
+	// 8 by default, and at most 256.
+	SnapshotReaders int
+	// ChunkRows is the most documents in a chunk: 1,000 by default. Chunks of
+	// large documents get fewer, to stay near 8 MiB.
+	ChunkRows int
+	// PageRows is the most rows in one answer of the changes feed, whether it
+	// is polled or lists a snapshot's ids: 5,000 by default. A poll gets fewer
+	// once they pass 16 MiB.
+	PageRows int
+	// PollTimeout is how long a poll waits for a change: 1 second by default.
+	PollTimeout time.Duration
+	// DiscoverInterval is the time between looks for new databases: 10 seconds
+	// by default.
+	DiscoverInterval time.Duration
+	// Heartbeat is the time between Heartbeat notices. The default is none.
+	Heartbeat time.Duration
 
-	Auth       Auth
-	Nodes      []string // other nodes as host or host:port, tried in order
-	PathPrefix string   // where the server is, behind a reverse proxy
+	// Auth is AuthBasic by default.
+	Auth Auth
+	// Nodes are more nodes of the cluster, as host or host:port, tried in order.
+	Nodes []string
+	// PathPrefix is the server's path behind a reverse proxy.
+	PathPrefix string
+	// TLS, if set, takes the place of the parameters tls_ca, tls_cert, tls_key
+	// and tls_password. Like them it needs couchdbs://.
+	TLS *tls.Config
 
-	TLSCA           string // PEM or PKCS12 file of the authorities to trust
-	TLSCert, TLSKey string // the client's certificate
-	TLSPassword     string // of the PKCS12 files
-
-	ConnectTimeout time.Duration // for a node to take a connection; 10s
-	RequestTimeout time.Duration // for a whole request; 5m
-	StallTimeout   time.Duration // for the next byte of an answer that is due; 30s
+	// ConnectTimeout bounds making a connection: 10 seconds by default.
+	ConnectTimeout time.Duration
+	// RequestTimeout bounds a whole request: 5 minutes by default.
+	RequestTimeout time.Duration
+	// StallTimeout bounds the wait for the next byte of an answer that is due:
+	// 30 seconds by default.
+	StallTimeout time.Duration
 }
 
-// Auth is a way to log in as the URL's user.
+// Auth is a way to log in as the URL's user. A URL without one is anonymous.
 type Auth string
 
-// The ways to log in. Empty means BasicAuth, or NoAuth if the URL has no user.
+// The ways to log in. Empty means AuthBasic.
 const (
-	BasicAuth  Auth = couch.Basic
-	CookieAuth Auth = couch.Cookie
-	NoAuth     Auth = couch.None
+	AuthBasic  Auth = "basic"  // the password goes with each request
+	AuthCookie Auth = "cookie" // it goes once for each session
+	AuthNone   Auth = "none"   // it is never sent
 )
 
 // AbsentFields says what a target does with a field that a document lacks.
@@ -88,8 +111,7 @@ func (c Config) Validate() error {
 func (c Config) resolve() (Config, *couch.Endpoint, error) {
 	var p Config
 	endpoint, err := couch.Parse(c.URL, couch.Options{
-		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix,
-		TLS:            tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
+		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix, TLS: c.TLS,
 		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
 	}, p.read)
 	if err == nil {
@@ -117,13 +139,12 @@ func (c *Config) read(q *params.Query) {
 	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
 	params.Choice(q, "absent_fields", &c.AbsentFields, AbsentNull, AbsentKeep)
 	q.Bool("include_rev", &c.IncludeRev)
-	q.Int("sample_size", &c.SampleSize)
+	q.Int("sample_rows", &c.SampleRows)
 	q.Int("snapshot_readers", &c.SnapshotReaders)
 	q.Int("chunk_rows", &c.ChunkRows)
 	q.Int("page_rows", &c.PageRows)
-	q.Int("batch_rows", &c.BatchRows)
 	q.Duration("poll_timeout", &c.PollTimeout)
-	q.Duration("discover_every", &c.DiscoverEvery)
+	q.Duration("discover_interval", &c.DiscoverInterval)
 	q.Duration("heartbeat", &c.Heartbeat)
 }
 
@@ -139,13 +160,12 @@ func (c *Config) merge(p Config) {
 	c.OnLostHistory = cmp.Or(c.OnLostHistory, p.OnLostHistory, sources.LossReload)
 	c.AbsentFields = cmp.Or(c.AbsentFields, p.AbsentFields, AbsentNull)
 	c.IncludeRev = c.IncludeRev || p.IncludeRev
-	c.SampleSize = cmp.Or(c.SampleSize, p.SampleSize, 1000)
+	c.SampleRows = cmp.Or(c.SampleRows, p.SampleRows, 1000)
 	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, p.SnapshotReaders, 8)
 	c.ChunkRows = cmp.Or(c.ChunkRows, p.ChunkRows, 1000)
-	c.PageRows = cmp.Or(c.PageRows, p.PageRows, 10_000)
-	c.BatchRows = cmp.Or(c.BatchRows, p.BatchRows, 5000)
+	c.PageRows = cmp.Or(c.PageRows, p.PageRows, 5000)
 	c.PollTimeout = cmp.Or(c.PollTimeout, p.PollTimeout, time.Second)
-	c.DiscoverEvery = cmp.Or(c.DiscoverEvery, p.DiscoverEvery, 10*time.Second)
+	c.DiscoverInterval = cmp.Or(c.DiscoverInterval, p.DiscoverInterval, 10*time.Second)
 	c.Heartbeat = cmp.Or(c.Heartbeat, p.Heartbeat)
 }
 
@@ -158,12 +178,12 @@ func (c *Config) check(e *couch.Endpoint) error {
 		return fmt.Errorf("on_lost_history is %q; it must be reload or fail", c.OnLostHistory)
 	case c.AbsentFields != AbsentNull && c.AbsentFields != AbsentKeep:
 		return fmt.Errorf("absent_fields is %q; it must be null or keep", c.AbsentFields)
-	case min(c.SampleSize, c.ChunkRows, c.PageRows, c.BatchRows) < 1, max(c.SampleSize, c.ChunkRows, c.PageRows, c.BatchRows) > mostRows:
-		return fmt.Errorf("sample_size, chunk_rows, page_rows and batch_rows must be from 1 to %d", mostRows)
+	case min(c.SampleRows, c.ChunkRows, c.PageRows) < 1, max(c.SampleRows, c.ChunkRows, c.PageRows) > mostRows:
+		return fmt.Errorf("sample_rows, chunk_rows and page_rows must be from 1 to %d", mostRows)
 	case c.SnapshotReaders < 1 || c.SnapshotReaders > mostReaders:
 		return fmt.Errorf("snapshot_readers must be from 1 to %d", mostReaders)
-	case min(c.PollTimeout, c.DiscoverEvery, c.Heartbeat) < 0:
-		return errors.New("poll_timeout, discover_every and heartbeat cannot be negative")
+	case min(c.PollTimeout, c.DiscoverInterval, c.Heartbeat) < 0:
+		return errors.New("poll_timeout, discover_interval and heartbeat cannot be negative")
 	case c.PollTimeout >= e.RequestTimeout:
 		return fmt.Errorf("poll_timeout (%v) must be shorter than request_timeout (%v)", c.PollTimeout, e.RequestTimeout)
 	case c.Selector != "":

@@ -1,6 +1,7 @@
 package couchdb
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -183,6 +184,14 @@ func TestTLSBehindAPrefix(t *testing.T) {
 			t.Fatal(err)
 		}
 		follow(t, secure(proxied, "auth=cookie&tls_password=secret&tls_ca="+file)).expect("read a")
+	}
+	given := &tls.Config{RootCAs: x509.NewCertPool()}
+	given.RootCAs.AddCert(server.Certificate())
+	if _, err := New(Config{URL: secure(proxied, ""), TLS: given}).Tables(t.Context()); err != nil {
+		t.Error(err)
+	}
+	if (Config{URL: proxied.URL(""), TLS: given}).Validate() == nil {
+		t.Error("TLS was ignored on couchdb://")
 	}
 	_ = follow(t, secure(proxied, "")).fails("tls_ca")
 	follow(t, secure(db, "connect_timeout=100ms")).hears("does not speak TLS")

@@ -68,7 +68,7 @@ func (d tables) Tables() []string { return slices.Sorted(maps.Keys(d.dbs)) }
 func (d tables) Addr() string { return d.dbs[d.Tables()[0]].Addr }
 
 func (d tables) URL(addr string) string {
-	query := "?chunk_rows=3&page_rows=7&batch_rows=4&snapshot_readers=3&sample_size=2&tables=" + strings.Join(d.Tables(), ",")
+	query := "?chunk_rows=3&page_rows=5&snapshot_readers=3&sample_rows=2&tables=" + strings.Join(d.Tables(), ",")
 	if d.selected {
 		query += `&selector={"even":true}`
 	}

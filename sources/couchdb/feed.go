@@ -33,11 +33,11 @@ type feed struct {
 	at     checkpoint
 	schema *event.Schema
 	info   couch.Info // as last inspected
-	limit  int        // rows in a page: BatchRows, or fewer for large documents
+	limit  int        // rows in a page: PageRows, or fewer for large documents
 }
 
 func newFeed(ctx context.Context, c *capture, b *board, db string, state sources.State) (*feed, error) {
-	f := &feed{capture: c, board: b, db: db, limit: c.config.BatchRows}
+	f := &feed{capture: c, board: b, db: db, limit: c.config.PageRows}
 	f.commit = func(batch sources.Batch) error {
 		_, err := c.log.Commit(ctx, batch)
 		return err
@@ -124,7 +124,7 @@ func (f *feed) open(ctx context.Context) error {
 
 // infer samples the fields anew.
 func (f *feed) infer(ctx context.Context) error {
-	fields, err := sample(ctx, f.client, f.db, f.config.SampleSize)
+	fields, err := sample(ctx, f.client, f.db, f.config.SampleRows)
 	if err != nil {
 		return err
 	}
@@ -218,7 +218,7 @@ func (f *feed) readDocs(ctx context.Context, q couch.Query, keep func(couch.Row)
 			return false, err
 		}
 		if b.size < pageBytes/4 {
-			f.limit = min(2*f.limit, f.config.BatchRows)
+			f.limit = min(2*f.limit, f.config.PageRows)
 		}
 		place(b.changes, page.Next)
 		return page.Last, use(b.changes, page)

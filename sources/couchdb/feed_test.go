@@ -35,7 +35,7 @@ func TestDocuments(t *testing.T) {
 
 func TestOpsAndResume(t *testing.T) {
 	db := newDB(t, "a", "b", "c")
-	r := follow(t, db.URL("batch_rows=500"))
+	r := follow(t, db.URL("page_rows=500"))
 	r.expect("read a, read b, read c")
 	r.start(db.URL("snapshot=never")).expect("")
 	r.stop()
@@ -93,7 +93,7 @@ func TestBacklogOfLargeDocuments(t *testing.T) {
 func TestSelector(t *testing.T) {
 	db := newDB(t)
 	db.Put(`{"_id":"in","type":"order"}`, `{"_id":"gone","type":"order"}`, `{"_id":"moves","type":"order"}`, `{"_id":"out","type":"note"}`)
-	orders := db.URL(`batch_rows=1&selector={"type":"order"}`)
+	orders := db.URL(`page_rows=1&selector={"type":"order"}`)
 	r := follow(t, orders)
 	r.expect("read gone, read in, read moves")
 	db.Put(`{"_id":"in","type":"order","n":1}`, `{"_id":"moves"}`, `{"_id":"out","type":"order"}`, `{"_id":"gone","_deleted":true}`)
@@ -121,7 +121,7 @@ func TestSelector(t *testing.T) {
 func TestSelectorAcrossShards(t *testing.T) {
 	db := couchtest.Shared(t).Temp(couchtest.Name())
 	db.Do("PUT", db.Path+"?q=8", "")
-	url := db.URL(`batch_rows=1&page_rows=1&selector={"keep":true}`)
+	url := db.URL(`page_rows=1&selector={"keep":true}`)
 	streamed := follow(t, url)
 	streamed.expect("")
 	streamed.stop()

@@ -29,7 +29,7 @@ func (f *feed) readSelected(ctx context.Context, wait time.Duration) (bool, erro
 		spilled   bool
 	)
 	for last := false; !last; wait = 0 {
-		page, err := f.changes(ctx, couch.Query{Since: end, Limit: f.config.BatchRows, Wait: wait}, func(row couch.Row) error {
+		page, err := f.changes(ctx, couch.Query{Since: end, Limit: f.config.PageRows, Wait: wait}, func(row couch.Row) error {
 			if seen.add(row); !couch.IsDesign(row.ID) {
 				undecided[row.ID] = struct{}{}
 			}
@@ -39,7 +39,7 @@ func (f *feed) readSelected(ctx context.Context, wait time.Duration) (bool, erro
 			return false, err
 		}
 		end, last, rows = page.Next, page.Last, rows+page.Rows
-		if !last && len(undecided) >= mostUndecided*f.config.BatchRows {
+		if !last && len(undecided) >= mostUndecided*f.config.PageRows {
 			// Too many to remember. Those that match are put back below.
 			if err := f.deleteAll(undecided, end); err != nil {
 				return false, err
@@ -85,7 +85,7 @@ func (f *feed) readSelected(ctx context.Context, wait time.Duration) (bool, erro
 func (f *feed) deleteAll(ids map[string]struct{}, end couch.Seq) error {
 	defer clear(ids)
 	b := f.newBatch()
-	for some := range slices.Chunk(slices.Sorted(maps.Keys(ids)), f.config.BatchRows) {
+	for some := range slices.Chunk(slices.Sorted(maps.Keys(ids)), f.config.PageRows) {
 		b.reset()
 		for _, id := range some {
 			b.delete(id)

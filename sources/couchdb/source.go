@@ -23,9 +23,9 @@ type Source struct {
 
 // New returns a source. It does no I/O; a bad Config is reported by every
 // method.
-func New(c Config) *Source {
+func New(config Config) *Source {
 	s := new(Source)
-	s.config, s.endpoint, s.invalid = c.resolve()
+	s.config, s.endpoint, s.invalid = config.resolve()
 	return s
 }
 

@@ -92,7 +92,7 @@ func (d *database) checkPatterns(tables []*table, started bool) (findings []sour
 	look("key", slices.Sorted(maps.Keys(d.Key)))
 	look("where", slices.Sorted(maps.Keys(d.Where)))
 	look("ranges", slices.Sorted(maps.Keys(d.Ranges)))
-	look("poll_interval", slices.Sorted(maps.Keys(d.PollIntervals)))
+	look("poll_intervals", slices.Sorted(maps.Keys(d.PollIntervals)))
 	if len(tables) == 0 && len(d.Tables) == 0 {
 		findings = append(findings, sources.Finding{
 			Severity: sources.Caution, Text: "the database has no table that this user may read",

@@ -120,9 +120,9 @@ func TestConfig(t *testing.T) {
 	const url = "vertica://u:hunter2@h/db?"
 	for query, want := range map[string]string{
 		"pol_interval=1s":                  `did you mean "poll_interval"`,
-		"poll_interval.t=soon":             "poll_interval.t",
-		"poll_interval.t=0s":               "more than 0",
-		"tlsmode=prefer":                   "always checked",
+		"poll_intervals.t=soon":            "poll_intervals.t",
+		"poll_intervals.t=0s":              "more than 0",
+		"nodes=u:hunter2@other":            "host:port",
 		"key.t=":                           "names no column",
 		"ranges.t=id":                      "bounds",
 		"where.t=":                         "empty",

@@ -2,6 +2,7 @@ package vertica
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,17 +11,19 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
 	"github.com/walrill/walrill/internal/verticadb"
 	"github.com/walrill/walrill/sources"
 )
 
-// Config says what to capture. Only URL is required. Each other field is also
-// a parameter of the URL, in snake case; a field that is set wins. Maps are
-// keyed by a table's name or pattern, and are written name.TABLE=value.
+// Config says what to capture. Only URL is required. Every other field but TLS
+// is also a parameter of the URL, in snake case; a field that is set wins. Maps
+// are keyed by a table's name or pattern, and are written name.TABLE=value.
 type Config struct {
-	URL    string         // vertica://user:password@host:5433/database
-	Tables sources.Tables // all that the user may read, if empty; case is ignored
+	// URL is vertica://user:password@host:5433/database.
+	URL string
+	// Tables selects tables, whatever their case. Empty means all that the user
+	// may read.
+	Tables sources.Tables
 
 	// Key chooses a table's key columns, in place of its primary key.
 	Key map[string][]string
@@ -33,41 +36,57 @@ type Config struct {
 	// TRANSACTION_OPERATION to each row.
 	TechnicalFields bool
 
-	Snapshot        sources.SnapshotMode
-	SnapshotReaders int // the sessions that read one table; 4 by default
+	// Snapshot says when existing rows are copied. The default is initial.
+	Snapshot sources.SnapshotMode
+	// SnapshotReaders is the number of sessions that read one table: 4 by default.
+	SnapshotReaders int
 	// Ranges has a table's snapshot read by ranges of a column.
 	Ranges map[string]Ranges
 
-	PageBytes  int64 // the most that one query returns; 8 MiB by default
-	ChunkRows  int   // the most rows that it returns; no limit by default
-	DeleteKeys int   // the most keys held to find deletes; 1,000,000 by default
+	// ChunkBytes is the most that one query returns, all of which the driver
+	// holds in memory: 8 MiB by default.
+	ChunkBytes int64
+	// ChunkRows is the most rows that one query returns. The default is no limit.
+	ChunkRows int
+	// DeleteKeys is the most keys held at once to find deletes: 1,000,000 by default.
+	DeleteKeys int
 
-	PollInterval  time.Duration            // 500 ms by default
-	PollIntervals map[string]time.Duration // by table; poll_interval.TABLE in a URL
+	// PollInterval is the time between looks for a new epoch: 500 ms by default.
+	PollInterval time.Duration
+	// PollIntervals takes the place of PollInterval for the tables that it names.
+	PollIntervals map[string]time.Duration
 	// AuditInterval is how often the catalog and the keys are looked at while
-	// the epoch stands still, as it may after a TRUNCATE; 10 s by default.
+	// the epoch stands still, as it may after a TRUNCATE: 10 seconds by default.
 	AuditInterval time.Duration
 	// ContentAuditInterval is how often all columns are summed, to find values
-	// that changed without a new epoch; at each start and hourly by default.
+	// that changed without a new epoch: at each start, and hourly by default.
 	ContentAuditInterval time.Duration
-	Heartbeat            time.Duration // how often to log a heartbeat; never by default
+	// Heartbeat is the time between Heartbeat notices. The default is none.
+	Heartbeat time.Duration
 
+	// OnLostHistory says what to do when changes were missed. The default is to reload.
 	OnLostHistory sources.LossPolicy
 	// MinHistoryRetention is the HistoryRetentionTime that the database must
-	// have; an hour by default. If negative (0 in a URL), any will do.
+	// have: an hour by default. If negative (0 in a URL), any will do.
 	MinHistoryRetention time.Duration
 
-	Nodes       []string // host:port of other nodes, tried in turn
-	MaxSessions int      // a cap on SnapshotReaders; 100 by default
-	NoPool      bool     // log in for each statement; pool=false in a URL
+	// MaxSessions caps SnapshotReaders: 100 by default.
+	MaxSessions int
+	// NoPool logs in for each statement, and keeps no session open.
+	NoPool bool
 
-	// TLS encrypts, and checks the server's certificate. Any file implies it.
-	TLS                                 bool
-	TLSCA, TLSCert, TLSKey, TLSPassword string
-
-	ConnectTimeout time.Duration // for a login; 10 s by default
-	RequestTimeout time.Duration // for a statement; 10 min by default
-	StallTimeout   time.Duration // for the query of the epoch, which starts each poll; 30 s by default
+	// Nodes are more nodes of the cluster, as host or host:port, tried in turn.
+	Nodes []string
+	// TLS, if set, is required, and takes the place of the parameters tls,
+	// tls_ca, tls_cert, tls_key and tls_password.
+	TLS *tls.Config
+	// ConnectTimeout bounds a login at one node: 10 seconds by default.
+	ConnectTimeout time.Duration
+	// RequestTimeout bounds a statement: 10 minutes by default.
+	RequestTimeout time.Duration
+	// StallTimeout bounds the query of the epoch, which starts each poll: 30
+	// seconds by default.
+	StallTimeout time.Duration
 }
 
 // Ranges cuts a table before each of Bounds, which are values of Column in
@@ -92,7 +111,6 @@ type settings struct {
 func (c Config) resolve() (*settings, error) {
 	endpoint, q, err := verticadb.Parse(c.URL, verticadb.Options{
 		Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
-		Files: tlsconfig.Files{CA: c.TLSCA, Cert: c.TLSCert, Key: c.TLSKey, Password: c.TLSPassword},
 	})
 	if err != nil {
 		return nil, err
@@ -112,7 +130,7 @@ func (c Config) resolve() (*settings, error) {
 	c.TechnicalFields, c.NoPool = c.TechnicalFields || u.TechnicalFields, c.NoPool || u.NoPool
 	c.Snapshot = cmp.Or(c.Snapshot, u.Snapshot, sources.SnapshotInitial)
 	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, u.SnapshotReaders, 4)
-	c.PageBytes = cmp.Or(c.PageBytes, u.PageBytes, 8<<20)
+	c.ChunkBytes = cmp.Or(c.ChunkBytes, u.ChunkBytes, 8<<20)
 	c.ChunkRows = cmp.Or(c.ChunkRows, u.ChunkRows, 1<<31-1)
 	c.DeleteKeys = cmp.Or(c.DeleteKeys, u.DeleteKeys, 1_000_000)
 	c.PollInterval = cmp.Or(c.PollInterval, u.PollInterval, 500*time.Millisecond)
@@ -137,19 +155,18 @@ func readParameters(q *params.Query) (Config, error) {
 		MinHistoryRetention: time.Hour,
 	}
 	var keys, ranges, intervals map[string]string
-	pool := true
 	q.List("tables", (*[]string)(&c.Tables))
 	q.List("snapshot_only", (*[]string)(&c.SnapshotOnly))
 	q.Map("key", &keys)
 	q.Map("where", &c.Where)
 	q.Map("ranges", &ranges)
-	q.Map("poll_interval", &intervals)
+	q.Map("poll_intervals", &intervals)
 	q.Bool("technical_fields", &c.TechnicalFields)
-	q.Bool("pool", &pool)
+	q.Bool("no_pool", &c.NoPool)
 	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
 	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
 	q.Int("snapshot_readers", &c.SnapshotReaders)
-	q.Size("page_bytes", &c.PageBytes)
+	q.Size("chunk_bytes", &c.ChunkBytes)
 	q.Int("chunk_rows", &c.ChunkRows)
 	q.Int("delete_keys", &c.DeleteKeys)
 	q.Int("max_sessions", &c.MaxSessions)
@@ -160,7 +177,6 @@ func readParameters(q *params.Query) (Config, error) {
 	q.Duration("min_history_retention", &c.MinHistoryRetention)
 	q.Duration("stall_timeout", &c.StallTimeout)
 
-	c.NoPool = !pool
 	errs := []error{q.Err()}
 	for table, list := range keys {
 		c.Key[table] = sources.ParseTables(list)
@@ -172,7 +188,7 @@ func readParameters(q *params.Query) (Config, error) {
 	for table, text := range intervals {
 		var err error
 		if c.PollIntervals[table], err = params.ParseDuration(text); err != nil {
-			errs = append(errs, fmt.Errorf("poll_interval.%s: %w", table, err))
+			errs = append(errs, fmt.Errorf("poll_intervals.%s: %w", table, err))
 		}
 	}
 	return c, errors.Join(errs...)
@@ -188,7 +204,7 @@ func merge[V any](base, over map[string]V) map[string]V {
 func (c Config) check() error {
 	var errs []error
 	refuse := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
-	if min(c.SnapshotReaders, c.ChunkRows, c.DeleteKeys) < 0 || c.PageBytes < 0 ||
+	if min(c.SnapshotReaders, c.ChunkRows, c.DeleteKeys) < 0 || c.ChunkBytes < 0 ||
 		min(c.PollInterval, c.AuditInterval, c.ContentAuditInterval, c.Heartbeat, c.StallTimeout) < 0 {
 		refuse("counts, sizes and intervals cannot be negative")
 	}
@@ -210,7 +226,7 @@ func (c Config) check() error {
 	}
 	for table, d := range c.PollIntervals {
 		if d <= 0 {
-			refuse("poll_interval.%s must be more than 0", table)
+			refuse("poll_intervals.%s must be more than 0", table)
 		}
 	}
 	for table, condition := range c.Where {

@@ -98,7 +98,7 @@ func TestReadersWorkSideBySide(t *testing.T) {
 
 func TestSessionLimits(t *testing.T) {
 	server := simulator(t)
-	for query, limit := range map[string]int{"max_sessions=2": 50, "pool=false&max_sessions=1": 50, "": 2} {
+	for query, limit := range map[string]int{"max_sessions=2": 50, "no_pool&max_sessions=1": 50, "": 2} {
 		f := newFixture(t, server, "chunk_rows=2&"+query, createT, fmt.Sprint("ALTER DATABASE DEFAULT SET MaxClientSessions = ", limit))
 		f.Exec("INSERT INTO $.t SELECT 1, 'v'", "INSERT INTO $.t SELECT id + 1, v FROM $.t", "INSERT INTO $.t SELECT id + 2, v FROM $.t",
 			"INSERT INTO $.t SELECT id + 4, v FROM $.t", "INSERT INTO $.t SELECT id + 8, v FROM $.t")
@@ -115,7 +115,7 @@ func TestSessionLimits(t *testing.T) {
 // The driver holds a whole result in memory: vertica-sql-go#43.
 func TestNoResultIsLargerThanAPage(t *testing.T) {
 	const rows, size, perPage = 300, 1000, 20
-	f := newFixture(t, simulator(t), fmt.Sprint("page_bytes=", perPage*size), "CREATE TABLE $.t (id INT PRIMARY KEY, v LONG VARCHAR)")
+	f := newFixture(t, simulator(t), fmt.Sprint("chunk_bytes=", perPage*size), "CREATE TABLE $.t (id INT PRIMARY KEY, v LONG VARCHAR)")
 	f.Copy("$.t", numbered(rows, strings.Repeat("x", size)))
 	asked := f.record()
 	wantEachOnce(t, f.next(), event.Read, rows)

@@ -21,9 +21,9 @@ type Source struct {
 	recopied atomic.Bool
 }
 
-// New returns a source. It does no I/O: a mistake in c is reported by each method.
-func New(c Config) *Source {
-	s, err := c.resolve()
+// New returns a source. It does no I/O: a bad Config is reported by every method.
+func New(config Config) *Source {
+	s, err := config.resolve()
 	return &Source{settings: s, err: sources.Permanent(err)}
 }
 

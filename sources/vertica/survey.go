@@ -112,7 +112,7 @@ func (l load) fits(limit load) bool {
 }
 
 func (s *settings) pageLimit() load {
-	return load{rows: int64(s.ChunkRows), keys: int64(s.DeleteKeys), bytes: s.PageBytes}
+	return load{rows: int64(s.ChunkRows), keys: int64(s.DeleteKeys), bytes: s.ChunkBytes}
 }
 
 // pages cuts c into runs that fit the limit. A cell that does not stands alone.

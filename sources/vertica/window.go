@@ -126,7 +126,7 @@ func (w *window) weigh(ctx context.Context, s scope, now, before cells, onlyInse
 		}
 		byBucket[c.bucket] = c
 	}
-	if now.total().fresh.rows > w.PageBytes/widest { // the declared widths no longer prove that it fits
+	if now.total().fresh.rows > w.ChunkBytes/widest { // the declared widths no longer prove that it fits
 		sized, err := w.survey(ctx, s.where("epoch > %d", w.from.Epoch), question{at: w.to.epoch, deep: true})
 		if err := expect(sized.total().all, now.total().fresh, err); err != nil {
 			return nil, err

@@ -318,7 +318,7 @@ func (f *fixture) await(op event.Op) {
 }
 
 func TestPolling(t *testing.T) {
-	f := newFixture(t, simulator(t), "poll_interval.t=5ms", createT, "CREATE TABLE $.slow (id INT PRIMARY KEY)")
+	f := newFixture(t, simulator(t), "poll_intervals.t=5ms", createT, "CREATE TABLE $.slow (id INT PRIMARY KEY)")
 	f.next()
 	asked := f.record()
 	eventually(t, "five polls", func() bool { n, _ := asked.count("v_monitor.system"); return n >= 5 })
