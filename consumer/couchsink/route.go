@@ -18,7 +18,6 @@ import (
 // A route says which document an event changes, and how.
 type route struct {
 	db     string
-	owner  owner
 	prefix string // of the ids of all the table's documents
 	id     string
 	oldID  string // if the key has changed
@@ -35,9 +34,6 @@ func (s *Sink) route(e *event.Event) (r route, err error) {
 		}
 	}
 	r.db = s.database(e.Table)
-	if r.owner.Holds = "rows of tables"; document {
-		r.owner.Holds = fmt.Sprintf("the documents of %q", e.Table)
-	}
 	if e.Op == event.Truncate {
 		return r, nil
 	}

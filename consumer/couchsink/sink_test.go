@@ -136,8 +136,8 @@ func TestDocuments(t *testing.T) {
 	f.send(doc(event.Update, "src", "a+b/c", `"n":3`))
 	holds(t, db, `{"_id":"a+b/c","n":3}`)
 
-	f.refuse(`holds the documents of "src"`, doc(event.Insert, "other", "a", `"n":1`))
-	f.refuse(`holds the documents of "src"`, event.Change{Op: event.Truncate, Table: "public.t"})
+	f.refuse(`holds the host's table "src"`, doc(event.Insert, "other", "a", `"n":1`))
+	f.refuse(`holds the host's table "src"`, event.Change{Op: event.Truncate, Table: "public.t"})
 
 	var many []event.Change
 	for i := range writers*requestDocs + 1 {

@@ -17,7 +17,7 @@ type Source struct {
 	config   Config
 	endpoint *couch.Endpoint
 	invalid  error
-	// resumed says that Run is being retried, rather than called by a new Capture.
+	// resumed says that an earlier Run of this Capture has enrolled the databases.
 	resumed atomic.Bool
 }
 
@@ -31,13 +31,12 @@ func New(config Config) *Source {
 
 // Run captures until ctx ends. The engine calls it.
 func (s *Source) Run(ctx context.Context, log sources.Log) error {
-	err := s.with(func(client *couch.Client) error {
+	return s.with(func(client *couch.Client) error {
+		if log.Attempt() == 1 {
+			s.resumed.Store(false)
+		}
 		return newCapture(s, client, log).run(ctx)
 	})
-	if ctx.Err() != nil || err == nil {
-		s.resumed.Store(false)
-	}
-	return err
 }
 
 // with calls use with a client of its own, and names the server in its error.

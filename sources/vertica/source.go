@@ -32,6 +32,9 @@ func (s *Source) Run(ctx context.Context, log sources.Log) error {
 	if s.err != nil {
 		return s.err
 	}
+	if log.Attempt() == 1 {
+		s.recopied.Store(false)
+	}
 	r := &run{database: &database{s.settings, newPool(s.settings)}, log: log, clocks: map[string]*timers{}, warned: map[string]bool{}}
 	defer r.close()
 	err := r.start(ctx)
@@ -43,7 +46,6 @@ func (s *Source) Run(ctx context.Context, log sources.Log) error {
 		err = r.follow(ctx)
 	}
 	if ctx.Err() != nil {
-		s.recopied.Store(false)
 		return ctx.Err()
 	}
 	return err
