@@ -41,7 +41,7 @@ func crashed(t *testing.T) (dir string, at []Position) {
 // wrapper around a consumer that takes none does.
 type wrappedStore struct{ resumingStore }
 
-func (*wrappedStore) OnNotice(_ context.Context, n Notice) error { return consumer.Unheard(n) }
+func (*wrappedStore) OnNotice(_ context.Context, n Notice) error { return consumer.IgnoreNotice(n) }
 
 func TestDamageIsLoudAndRepairSaysWhatWasLost(t *testing.T) {
 	remove := func([]byte) []byte { return nil }

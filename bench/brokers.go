@@ -34,29 +34,29 @@ import (
 
 	"github.com/walrill/walrill/bench/harness"
 	"github.com/walrill/walrill/consumer"
-	"github.com/walrill/walrill/consumer/debezium"
 	"github.com/walrill/walrill/consumer/kafkasink"
 	"github.com/walrill/walrill/consumer/natssink"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/message"
+	"github.com/walrill/walrill/internal/params"
 )
 
 func brokersSuite() harness.Suite {
-	kafka := func(name, title string, m message.Config) harness.Case {
+	kafka := func(name, title string, m brokerJob) harness.Case {
 		return harness.Case{
 			Name: name, Title: title, Unit: harness.Rate("events"), Isolated: true, Targets: []harness.Target{harness.Times(0.8)},
-			Ours: brokerJob(m).throughKafkaSink, Peers: []harness.Contender{{Name: "franz-go", Measure: brokerJob(m).throughFranz}},
+			Ours: m.throughKafkaSink, Peers: []harness.Contender{{Name: "franz-go", Measure: m.throughFranz}},
 		}
 	}
-	own := brokerJob{Format: message.Walrill}
+	own := brokerJob{Query: "format=walrill"}
 	return harness.Suite{
 		Name:     "brokers",
 		About:    "Inserts of a six-column row, from the sink's callback until the broker has them.",
 		Programs: map[string]func([]string) error{"kafka": serveFakeKafka, "nats": serveNATS},
 		Cases: []harness.Case{
-			kafka("kafka-debezium", "Kafka, debezium with schemas", message.Config{Format: message.Debezium, Debezium: debezium.Config{Wrapper: debezium.WithSchema}}),
-			kafka("kafka-debezium-payload", "Kafka, debezium without schemas", message.Config{Format: message.Debezium, Debezium: debezium.Config{Wrapper: debezium.PayloadOnly}}),
-			kafka("kafka-walrill", "Kafka, walrill format", message.Config(own)),
+			kafka("kafka-debezium", "Kafka, debezium with schemas", brokerJob{Query: "format=debezium&wrapper=schema"}),
+			kafka("kafka-debezium-payload", "Kafka, debezium without schemas", brokerJob{Query: "format=debezium&wrapper=none"}),
+			kafka("kafka-walrill", "Kafka, walrill format", own),
 			{
 				Name: "nats", Title: "NATS JetStream, walrill format", Unit: harness.Rate("events"), Isolated: true,
 				Ours: own.throughNATSSink, Peers: []harness.Contender{{Name: "nats.go", Measure: own.throughNATSClient}},
@@ -107,8 +107,11 @@ func startBroker(r *harness.Run, kind string) (address string, err error) {
 	return strings.TrimSpace(address), err
 }
 
-// A brokerJob is the format to send in.
-type brokerJob message.Config
+// A brokerJob is what to send.
+type brokerJob struct {
+	Query  string // the parameters that choose the format
+	Prefix string
+}
 
 const brokerTable = "public.orders"
 
@@ -142,8 +145,11 @@ func brokerEvents(n int) []event.Event {
 
 // messages returns what a sink would send for events.
 func (j brokerJob) messages(events []event.Event) (all []message.Message, _ error) {
-	j.Debezium.Prefix = j.Prefix
-	encoder := message.Config(j).NewEncoder()
+	config := message.Config{Prefix: j.Prefix}
+	if err := config.Read(params.NewQuery(&url.URL{RawQuery: j.Query}), message.Defaults{}); err != nil {
+		return nil, err
+	}
+	encoder := config.Encoder()
 	for i := range events {
 		messages, err := encoder.Encode(&events[i])
 		if err != nil {
@@ -210,7 +216,7 @@ func (j brokerJob) onKafka(r *harness.Run, send func(brokerJob, string, []event.
 
 func (j brokerJob) throughKafkaSink(r *harness.Run) (float64, error) {
 	return j.onKafka(r, func(j brokerJob, address string, events []event.Event) (float64, error) {
-		sink := kafkasink.New(kafkasink.Config{URL: "kafka://" + address, Prefix: j.Prefix, Format: j.Format, Debezium: j.Debezium})
+		sink := kafkasink.New(kafkasink.Config{URL: "kafka://" + address + "?" + j.Query, Prefix: j.Prefix})
 		rate, err := timeBrokerSink(r, sink, events)
 		return rate, errors.Join(err, sink.Close())
 	})
@@ -278,7 +284,7 @@ func (j brokerJob) onNATS(r *harness.Run, send func(brokerJob, jetstream.JetStre
 
 func (j brokerJob) throughNATSSink(r *harness.Run) (float64, error) {
 	return j.onNATS(r, func(j brokerJob, js jetstream.JetStream, events []event.Event) (float64, error) {
-		sink := natssink.New(natssink.Config{URL: "nats://" + js.Conn().ConnectedAddr(), Prefix: j.Prefix, Format: j.Format})
+		sink := natssink.New(natssink.Config{URL: "nats://" + js.Conn().ConnectedAddr() + "?" + j.Query, Prefix: j.Prefix})
 		rate, err := timeBrokerSink(r, sink, events)
 		return rate, errors.Join(err, sink.Close())
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/walrill/walrill/bench/harness"
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/lines"
 )
 
 // formatSuite measures the json format alone, on one core.
@@ -35,7 +36,7 @@ func formatSuite() harness.Suite {
 }
 
 func formatWithWalrill(dst []byte, events []event.Event) ([]byte, error) {
-	return consumer.AppendEvents(dst, consumer.JSON{}, events)
+	return lines.AppendEvents(dst, consumer.JSON{}, events)
 }
 
 func formatWithStandard(dst []byte, events []event.Event) ([]byte, error) {

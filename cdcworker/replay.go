@@ -42,7 +42,7 @@ func Replay(ctx context.Context, log wal.Source, after event.Position, follow bo
 			}
 		}
 		if b.notice != nil {
-			if err := consumer.Unheard(*b.notice); err != nil {
+			if err := consumer.IgnoreNotice(*b.notice); err != nil {
 				return err
 			}
 		}

@@ -3,10 +3,10 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/gap"
 	"github.com/walrill/walrill/internal/retry"
 )
 
@@ -65,7 +65,7 @@ type Noticer interface {
 var ErrNoCursor = errors.New("the consumer stores no cursor")
 
 // ErrGap reports that a repair gave up changes which the consumer had not seen.
-var ErrGap = errors.New("the log has a gap")
+var ErrGap = gap.Err
 
 // Flush flushes c if it is a Flusher.
 func Flush(ctx context.Context, c Consumer) error {
@@ -84,22 +84,17 @@ func Resume(ctx context.Context, c Consumer) (event.Cursor, error) {
 	return "", ErrNoCursor
 }
 
-// Notify passes n to c if it is a Noticer, and else treats it as [Unheard].
+// Notify passes n to c if it is a Noticer, and else to [IgnoreNotice].
 func Notify(ctx context.Context, c Consumer, n event.Notice) error {
 	if h, ok := c.(Noticer); ok {
 		return h.OnNotice(ctx, n)
 	}
-	return Unheard(n)
+	return IgnoreNotice(n)
 }
 
-// Unheard is the answer to a notice that a consumer has no use for: nil, or a
-// permanent [ErrGap] for a gap, which nobody may pass unawares.
-func Unheard(n event.Notice) error {
-	if n.Kind != event.Gap {
-		return nil
-	}
-	return Permanent(fmt.Errorf("%w: %s; to go on without those changes, reset the consumer to position %d", ErrGap, n.Text, n.Position))
-}
+// IgnoreNotice is the answer to a notice that a consumer has no use for: nil,
+// or a permanent [ErrGap] for a gap, which nobody may pass unawares.
+func IgnoreNotice(n event.Notice) error { return gap.Check(n) }
 
 // Permanent marks err as one that no retry can cure. It returns nil for nil.
 func Permanent(err error) error { return retry.Permanent(err) }

@@ -160,7 +160,7 @@ var destinationKinds = []destinationKind{
 	},
 	{
 		schemes:   []string{"http", "https"},
-		example:   "https://host/path#secret=whsec_...",
+		example:   "https://host/path#secrets=whsec_...",
 		identity:  []string{"*"},
 		tuning:    regexp.MustCompile(`^(secret|header\..*|body|format|max_(events|bytes)|request_timeout|tls_(ca|cert|key|password))$`),
 		addParams: addFragment,

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/walrill/walrill/consumer"
-	"github.com/walrill/walrill/consumer/debezium"
+	"github.com/walrill/walrill/internal/dbz"
 	"github.com/walrill/walrill/internal/message"
 	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/suggest"
@@ -27,10 +27,10 @@ var formatKinds = []formatKind{
 	{
 		name: message.Debezium,
 		open: func(q *params.Query) (consumer.Format, error) {
-			var config debezium.Config
+			var config dbz.Config
 			q.String("prefix", &config.Prefix)
-			err := message.ReadDebezium(q, &config)
-			return debezium.New(config), err
+			err := config.Read(q)
+			return dbz.New(config), err
 		},
 	},
 }

@@ -212,7 +212,7 @@ func TestVerifyAcrossKinds(t *testing.T) {
 		INSERT INTO a VALUES (1, 'é', 1.00000000000000000001, now(), '{"k": [1]}'), (2, NULL, 1.50, NULL, '"s"');
 		CREATE TABLE b (n int); ALTER TABLE b REPLICA IDENTITY FULL; INSERT INTO b VALUES (1), (1); CREATE TABLE empty (id int PRIMARY KEY)`)
 	db := verticatest.Any(t).Open(t)
-	warehouse := db.URL(db.Addr(), "schema="+db.Schema+"&rename.public.a=renamed")
+	warehouse := db.URL(db.Addr(), "schema="+db.Schema+"&target_tables.public.a=renamed")
 	hops := []string{
 		" --from " + from.URL + " --to " + warehouse,
 		" --from " + db.URL(db.Addr(), "tables=$.renamed") + " --to " + back.URL,
@@ -242,7 +242,7 @@ func TestVerify(t *testing.T) {
 	to.Exec(`CREATE TABLE b (id bigint, v numeric(4,2), mine text); INSERT INTO b VALUES (1, 1.5), (2, 2), (3, 3);
 		CREATE TABLE log (n int); INSERT INTO log VALUES (7), (7)`)
 	plain := "verify --from " + from.URL + " --to " + to.URL
-	renamed := plain + "&rename.a=b"
+	renamed := plain + "&target_tables.a=b"
 	out, _ := s.run(0, renamed)
 	s.contains(out, "No differences in 5 rows of 3 tables")
 	s.run(0, plain+" --map public.a=public.b")

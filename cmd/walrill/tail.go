@@ -18,6 +18,7 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -80,12 +81,12 @@ and works whether the host is alive or not.`,
 
 func printEvents(w io.Writer, events iter.Seq2[walrill.Event, error], format consumer.Format, tables sources.Tables) error {
 	out := newLazyWriter(w)
-	var lines []byte
+	var text []byte
 	var err error
 	for e, failure := range events {
 		if err = failure; err == nil && tables.Match(e.Table) {
-			if lines, err = consumer.AppendEvents(lines[:0], format, []walrill.Event{e}); err == nil {
-				err = out.write(lines)
+			if text, err = lines.AppendEvents(text[:0], format, []walrill.Event{e}); err == nil {
+				err = out.write(text)
 			}
 		}
 		if err != nil {

@@ -39,9 +39,9 @@ func filterEvents(flags *pflag.FlagSet) wrapFunc {
 		if len(*from)+len(*tables)+len(*except)+len(*ops) == 0 {
 			return c, nil
 		}
-		s := wrap.Selection{Tables: *tables, ExceptTables: *except}
+		s := wrap.Selection{OnlyTables: *tables, SkipTables: *except}
 		for _, name := range *from {
-			s.Sources = append(s.Sources, strings.TrimPrefix(name, "-"))
+			s.OnlySources = append(s.OnlySources, strings.TrimPrefix(name, "-"))
 		}
 		var known []string
 		for op := event.Insert; op.Valid(); op++ {
@@ -52,7 +52,7 @@ func filterEvents(flags *pflag.FlagSet) wrapFunc {
 			if i < 0 {
 				return nil, fmt.Errorf("only-ops: there is no operation %q; did you mean %q?", name, suggest.Nearest(name, known))
 			}
-			s.Ops = append(s.Ops, event.Insert+event.Op(i))
+			s.OnlyOps = append(s.OnlyOps, event.Insert+event.Op(i))
 		}
 		return wrap.Filter(c, s.Match), nil
 	}
@@ -68,19 +68,19 @@ func hideColumns(flags *pflag.FlagSet) wrapFunc {
 			return nil, errors.New("hash-columns and hash-key-file go together; make a key with: openssl rand -hex 32")
 		}
 		if len(*mask) > 0 {
-			c = wrap.Mask(c, *mask...)
+			c = wrap.MaskColumns(c, *mask...)
 		}
 		if len(*hash) > 0 {
 			key, err := os.ReadFile(*keyFile)
 			if err != nil {
 				return nil, fmt.Errorf("hash-key-file: %w", err)
 			}
-			if c = wrap.Hash(c, []byte(strings.TrimSpace(string(key))), *hash...); wrap.Err(c) != nil {
-				return nil, wrap.Err(c)
+			if c, err = wrap.HashColumns(c, []byte(strings.TrimSpace(string(key))), *hash...); err != nil {
+				return nil, err
 			}
 		}
 		if len(*drop) > 0 {
-			c = wrap.Drop(c, *drop...)
+			c = wrap.DropColumns(c, *drop...)
 		}
 		return c, nil
 	}
@@ -104,8 +104,7 @@ func technicalFields(flags *pflag.FlagSet) wrapFunc {
 				*to = "_" + field
 			}
 		}
-		c = wrap.Stamp(c, f)
-		return c, wrap.Err(c)
+		return wrap.AddFields(c, f)
 	}
 }
 
@@ -124,19 +123,18 @@ func renameTables(flags *pflag.FlagSet) wrapFunc {
 			}
 			names[from] = strings.TrimSpace(to)
 		}
-		c = wrap.Rename(c, names)
-		return c, wrap.Err(c)
+		return wrap.RenameTables(c, names)
 	}
 }
 
 func deadLetters(flags *pflag.FlagSet) wrapFunc {
 	on := flags.Bool("dead-letters", false, "set aside an event that fails for good, and go on")
 	var limit int
-	flags.Var(parsed("count", parseCount, func(n int) { limit = n }), "max-dead-letters", "stop after this many dead letters in a row (default 100)")
+	flags.Var(parsed("count", parseCount, func(n int) { limit = n }), "max-dead-letters-in-a-row", "stop after this many dead letters in a row (default 100)")
 	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
 		switch {
 		case !*on && limit > 0:
-			return nil, errors.New("max-dead-letters needs dead-letters")
+			return nil, errors.New("max-dead-letters-in-a-row needs dead-letters")
 		case !*on:
 			return c, nil
 		case t.Dir == "":
@@ -182,8 +180,9 @@ func parallel(flags *pflag.FlagSet) wrapFunc {
 			}
 			all.each = append(all.each, lane)
 		}
-		all.unbuffered = wrap.Parallel(all.each...).(unbuffered)
-		return &all, nil
+		shared, err := wrap.Parallel(all.each...)
+		all.unbuffered, _ = shared.(unbuffered)
+		return &all, err
 	}
 }
 

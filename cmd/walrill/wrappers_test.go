@@ -70,14 +70,14 @@ func TestWrapperFlags(t *testing.T) {
 		}
 	}
 	for flags, want := range map[string]string{
-		"--drop-columns=":                   "it is empty",
-		"--only-ops inserts":                `did you mean "insert"`,
-		"--add-fields txid":                 `did you mean "tx_id"`,
-		"--rename-tables a":                 "write two names",
-		"--hash-columns a":                  "go together",
-		"--parallel 2":                      "one writer",
-		"--max-dead-letters 2":              "needs dead-letters",
-		"--to http://127.0.0.1#max_event=1": `did you mean "max_events"`,
+		"--drop-columns=":                           "it is empty",
+		"--only-ops inserts":                        `did you mean "insert"`,
+		"--add-fields txid":                         `did you mean "tx_id"`,
+		"--rename-tables a":                         "write two names",
+		"--hash-columns a":                          "go together",
+		"--parallel 2":                              "one writer",
+		"--max-dead-letters-in-a-row 2":             "needs dead-letters",
+		"--to http://127.0.0.1#max_request_event=1": `did you mean "max_request_events"`,
 	} {
 		s.fails(exitUsage, "run --dir ~/d --from counter://h/db --once "+flags, want)
 	}
@@ -95,7 +95,7 @@ sources:
 consumers:
   hook:
     url: `+r.url+`/in?token=a+b
-    secret: whsec_++++////AAAAAAAAAAAAAAAAAAAAAAAA
+    secrets: whsec_++++////AAAAAAAAAAAAAAAAAAAAAAAA
     header: {Authorization: Bearer 100% &c}
     format: json
     rename_tables: {numbers: n}
@@ -151,7 +151,7 @@ func TestCheckNamesPatternsThatMatchNothing(t *testing.T) {
 func TestAWebhooksOptionsDoNotNameItsConsumer(t *testing.T) {
 	kind, err := findDestination("https://h")
 	name := func(query string) string { return defaultConsumerName("https://h/in?"+query, kind) }
-	if err != nil || name("team=a") != name("team=a&secret=x&header.Authorization=y&max_events=1") || name("team=a") == name("team=b") {
+	if err != nil || name("team=a") != name("team=a&secrets=x&header.Authorization=y&max_request_events=1") || name("team=a") == name("team=b") {
 		t.Errorf("the name must follow the endpoint's own parameters, and no others: %v", err)
 	}
 }

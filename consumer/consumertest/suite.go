@@ -65,9 +65,9 @@ type Order uint8
 
 // The orders.
 const (
-	Total    Order = iota // all events
-	PerTable              // those of one table
-	PerKey                // those of one row
+	OrderTotal    Order = iota // all events
+	OrderPerTable              // those of one table
+	OrderPerKey                // those of one row
 )
 
 // Feature is a set of kinds of change.

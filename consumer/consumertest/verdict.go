@@ -72,9 +72,9 @@ func (d *driver) holdsEvents(least, most int) error {
 
 func (d *driver) scope(c event.Change) string {
 	switch d.Order {
-	case PerTable:
+	case OrderPerTable:
 		return c.Table
-	case PerKey:
+	case OrderPerKey:
 		return c.Table + string(c.Key)
 	default:
 		return ""

@@ -1,11 +1,7 @@
-// Package debezium writes events as Debezium's JSON, so that programs which
-// read Debezium's topics can read Walrill's.
+// Package debezium is a format that writes events as Debezium's JSON, so that
+// programs which read Debezium's topics can read Walrill's.
 //
-// An [Encoder] turns an event into the messages that Debezium would send: none
-// for a truncate, two for a delete, three for a key change. It is also a
-// [consumer.Format] that puts each value on a line:
-//
-//	consumer.NewWriter(os.Stdout, debezium.New(debezium.Config{Prefix: "shop"}))
-//
-// For Kafka and NATS, give the [Config] to the sink. The package does no I/O.
+// Kafka and NATS get the messages that Debezium would send, with their keys and
+// headers: none for a truncate, two for a delete, three for a key change. Any
+// other destination gets each value as a line, and no tombstones.
 package debezium

@@ -109,7 +109,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 			}
 			must(t, err)
 			d.cutPower()
-			if got, want := read(t, path), "old\n"+lines("abcde"); got != want {
+			if got, want := read(t, path), "old\n"+linesOf("abcde"); got != want {
 				t.Fatalf("seed %d, step %d: the file holds %q, want %q", seed, step, got, want)
 			}
 			if finished {
@@ -125,11 +125,11 @@ func tear(t *testing.T, path string) {
 	for step := 1; ; step++ {
 		must(t, errors.Join(os.RemoveAll(path), os.RemoveAll(journalPath(path))))
 		d := &disk{t: t, rand: rand.New(rand.NewPCG(1, 1)), left: step, synced: map[string]string{}}
-		if err := deliver(t, path, d.open, "ab"); read(t, path) == lines("ab") {
+		if err := deliver(t, path, d.open, "ab"); read(t, path) == linesOf("ab") {
 			if !errors.Is(err, errCrash) {
 				t.Fatalf("no crash: %v", err)
 			}
-			must(t, os.Truncate(path, int64(len(lines("a"))+1)))
+			must(t, os.Truncate(path, int64(len(linesOf("a"))+1)))
 			return
 		}
 	}
@@ -141,16 +141,16 @@ func TestCrashThenOthersTouchTheFile(t *testing.T) {
 	tear(t, path)
 	must(t, os.Rename(path, path+".1"))
 	must(t, deliver(t, path, openOrCreate, "ab", "c"))
-	wantFile(t, path+".1", lines("ab"))
-	wantFile(t, path, lines("c"))
+	wantFile(t, path+".1", linesOf("ab"))
+	wantFile(t, path, linesOf("c"))
 
 	tear(t, path)
 	must(t, os.Remove(path))
 	must(t, deliver(t, path, openOrCreate, "ab", "c"))
-	wantFile(t, path, lines("abc"))
+	wantFile(t, path, linesOf("abc"))
 
 	tear(t, path)
 	add(t, path, "theirs\n")
 	must(t, deliver(t, path, openOrCreate, "ab", "c"))
-	wantFile(t, path, lines("a")+"btheirs\n"+lines("bc"))
+	wantFile(t, path, linesOf("a")+"btheirs\n"+linesOf("bc"))
 }

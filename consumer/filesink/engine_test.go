@@ -36,7 +36,7 @@ func TestAnotherLogsFile(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	must(t, errors.Join(os.Remove(path), fromNewLog("c")))
-	wantFile(t, path, lines("c"))
+	wantFile(t, path, linesOf("c"))
 }
 
 const roleVariable = "FILESINK_TEST_ROLE"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/internal/logid"
 	"github.com/walrill/walrill/sources"
 )
@@ -33,12 +34,12 @@ type Sink struct {
 }
 
 // New returns a Sink. It does no I/O.
-func New(c Config) *Sink {
-	path, err := c.path()
-	if c.Format == nil {
-		c.Format = consumer.JSON{}
+func New(config Config) *Sink {
+	path, err := config.path()
+	if config.Format == nil {
+		config.Format = consumer.JSON{}
 	}
-	return &Sink{path: path, invalid: consumer.Fatal(err), format: c.Format, open: openOrCreate}
+	return &Sink{path: path, invalid: consumer.Fatal(err), format: config.Format, open: openOrCreate}
 }
 
 // Resume takes the file over, completes an interrupted append and returns the
@@ -46,7 +47,7 @@ func New(c Config) *Sink {
 // a pipe has none.
 func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
 	if s.unflushed() {
-		consumer.ResetFormat(s.format)
+		lines.Reset(s.format)
 	}
 	if err := errors.Join(s.Close(), s.start(ctx)); err != nil {
 		return "", s.fail(err)
@@ -122,7 +123,7 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 	}
 	for i := range events {
 		var err error
-		if s.lines, err = consumer.AppendEvents(s.lines, s.format, events[i:i+1]); err != nil {
+		if s.lines, err = lines.AppendEvents(s.lines, s.format, events[i:i+1]); err != nil {
 			return s.fail(err)
 		}
 		if err := s.stage(ctx, chunkSize); err != nil {
@@ -142,7 +143,7 @@ func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
 		return s.fail(err)
 	}
 	before := len(s.lines)
-	if s.lines, err = consumer.AppendNotice(s.lines, s.format, n); err != nil || len(s.lines) == before {
+	if s.lines, err = lines.AppendNotice(s.lines, s.format, n); err != nil || len(s.lines) == before {
 		return s.fail(err)
 	}
 	s.cursor = n.Cursor()
@@ -156,19 +157,19 @@ func (s *Sink) stage(ctx context.Context, atLeast int) error {
 	if len(s.lines) < atLeast {
 		return nil
 	}
-	lines := s.lines
-	if s.lines = lines[:0]; cap(lines) > 4*chunkSize {
+	text := s.lines
+	if s.lines = text[:0]; cap(text) > 4*chunkSize {
 		s.lines = nil
 	}
 	if stream := s.stream; stream != nil {
 		defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-		_, err := stream.Write(lines)
+		_, err := stream.Write(text)
 		return err
 	}
 	return s.journal.owned(ctx, func() error {
-		_, err := s.journal.file.WriteAt(lines, linesAt+s.staged.Size)
-		s.staged.Size += int64(len(lines))
-		s.staged.Sum = checksum(s.staged.Sum, lines)
+		_, err := s.journal.file.WriteAt(text, linesAt+s.staged.Size)
+		s.staged.Size += int64(len(text))
+		s.staged.Sum = checksum(s.staged.Sum, text)
 		return err
 	})
 }
@@ -188,7 +189,7 @@ func (s *Sink) fail(err error) error {
 	if err == nil {
 		return nil
 	}
-	consumer.ResetFormat(s.format)
+	lines.Reset(s.format)
 	if s.invalid != nil {
 		return s.invalid
 	}

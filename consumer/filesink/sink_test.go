@@ -13,6 +13,7 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/consumertest"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/internal/testenv"
 )
 
@@ -37,7 +38,7 @@ func (letters) AppendEvent(dst []byte, e *event.Event) ([]byte, error) {
 }
 
 func (letters) AppendNotice(dst []byte, n event.Notice) ([]byte, error) {
-	return append(dst, n.Text...), consumer.Unheard(n)
+	return append(dst, n.Text...), consumer.IgnoreNotice(n)
 }
 
 var history = event.NewHistory("log", "run", 0)
@@ -50,8 +51,8 @@ func batch(s string) (events []event.Event) {
 	return events
 }
 
-func lines(s string) string {
-	b, _ := consumer.AppendEvents(nil, letters{}, batch(s))
+func linesOf(s string) string {
+	b, _ := lines.AppendEvents(nil, letters{}, batch(s))
 	return string(b)
 }
 
@@ -113,11 +114,11 @@ func TestOthersTouchTheFile(t *testing.T) {
 		touch func(t *testing.T, path string)
 		want  string
 	}{
-		"appended":  {func(t *testing.T, p string) { add(t, p, "theirs") }, "old\n" + lines("ab") + "theirs\n" + lines("c")},
-		"rotated":   {func(t *testing.T, p string) { must(t, os.Rename(p, p+".1")) }, lines("c")},
-		"removed":   {func(t *testing.T, p string) { must(t, os.Remove(p)) }, lines("c")},
-		"emptied":   {func(t *testing.T, p string) { must(t, os.Truncate(p, 0)) }, lines("c")},
-		"shortened": {func(t *testing.T, p string) { must(t, os.Truncate(p, 2)) }, "ol\n" + lines("c")},
+		"appended":  {func(t *testing.T, p string) { add(t, p, "theirs") }, "old\n" + linesOf("ab") + "theirs\n" + linesOf("c")},
+		"rotated":   {func(t *testing.T, p string) { must(t, os.Rename(p, p+".1")) }, linesOf("c")},
+		"removed":   {func(t *testing.T, p string) { must(t, os.Remove(p)) }, linesOf("c")},
+		"emptied":   {func(t *testing.T, p string) { must(t, os.Truncate(p, 0)) }, linesOf("c")},
+		"shortened": {func(t *testing.T, p string) { must(t, os.Truncate(p, 2)) }, "ol\n" + linesOf("c")},
 	} {
 		t.Run(name+" while stopped", func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "out")
@@ -187,7 +188,7 @@ func TestPipe(t *testing.T) {
 	defer r.Close()
 	must(t, deliver(t, path, openOrCreate, "a"))
 	got := make([]byte, 100)
-	if n, err := r.Read(got); string(got[:n]) != lines("a") {
+	if n, err := r.Read(got); string(got[:n]) != linesOf("a") {
 		t.Errorf("read %q, %v", got[:n], err)
 	}
 }

@@ -6,14 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/walrill/walrill/consumer/debezium"
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/dbz"
 	"github.com/walrill/walrill/internal/kafkaconn"
 	"github.com/walrill/walrill/internal/message"
+	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/topic"
 )
 
@@ -29,22 +30,23 @@ type Config struct {
 
 	// Prefix starts every topic's name; "walrill" by default.
 	Prefix string
-	// Format is "debezium" (the default), "walrill" or "json".
-	Format string
-	// Debezium shapes that format. Its Wrapper is WithSchema by default.
-	Debezium debezium.Config
+	// Format is debezium.New's by default, which sends Debezium's keys and
+	// headers too. Of any other, each line is a message with the event's key, and
+	// a notice's lines go to PREFIX.__notices. The format that walrill apply
+	// reads is chosen in the URL, with format=walrill.
+	Format consumer.Format
 
 	Nodes []string    // more brokers to try first contact with
 	TLS   *tls.Config // in place of the tls parameters
-	SASL  string      // "plain", "scram-sha-256" or "scram-sha-512"
+	SASL  SASL        // needed with a user; there is no default
 
 	// Partitions and Replicas of a new topic are the broker's defaults if 0.
 	Partitions, Replicas int
 	// Topic holds settings for a new topic, such as retention.ms. In a URL each
 	// is written topic.NAME=VALUE.
 	Topic map[string]string
-	// Compression is "snappy" (the default), "lz4", "zstd", "gzip" or "none".
-	Compression string
+	// Compression is CompressionSnappy by default.
+	Compression Compression
 	// MaxMessageBytes is the size of the largest message, 1 MB by default. A
 	// larger one is a permanent error. If set, new topics get it as their limit.
 	MaxMessageBytes int64
@@ -57,6 +59,28 @@ type Config struct {
 	// to send is committed in parts.
 	TransactionTimeout time.Duration
 }
+
+// SASL is a way to log in with the URL's user and password.
+type SASL string
+
+// The mechanisms.
+const (
+	SASLPlain       SASL = "plain"
+	SASLScramSHA256 SASL = "scram-sha-256"
+	SASLScramSHA512 SASL = "scram-sha-512"
+)
+
+// Compression is how batches of messages are compressed.
+type Compression string
+
+// The codecs.
+const (
+	CompressionSnappy Compression = "snappy"
+	CompressionLZ4    Compression = "lz4"
+	CompressionZstd   Compression = "zstd"
+	CompressionGzip   Compression = "gzip"
+	CompressionNone   Compression = "none"
+)
 
 // settings is a Config with the URL and the defaults filled in.
 type settings struct {
@@ -75,26 +99,25 @@ func (c Config) Validate() error {
 func (c Config) settle() (*settings, error) {
 	s := &settings{
 		Config:   c,
-		cluster:  kafkaconn.Cluster{Nodes: c.Nodes, TLS: c.TLS, SASL: c.SASL, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
-		messages: message.Config{Format: c.Format, Prefix: c.Prefix, Debezium: c.Debezium},
+		cluster:  kafkaconn.Cluster{Nodes: c.Nodes, TLS: c.TLS, SASL: string(c.SASL), ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
+		messages: message.Config{Format: c.Format, Prefix: c.Prefix},
 	}
 	q, err := s.cluster.Read(c.URL)
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	formatErr := s.messages.Read(q, message.Debezium)
-	s.messages.Debezium.Wrapper = cmp.Or(s.messages.Debezium.Wrapper, debezium.WithSchema)
+	formatErr := s.messages.Read(q, message.Defaults{Format: message.Debezium, Wrapper: dbz.WrapperSchema})
 
 	var u Config
 	q.Int("partitions", &u.Partitions)
 	q.Int("replicas", &u.Replicas)
 	q.Map("topic", &u.Topic)
-	q.String("compression", &u.Compression)
+	params.Choice(q, "compression", &u.Compression, CompressionSnappy, CompressionLZ4, CompressionZstd, CompressionGzip, CompressionNone)
 	q.Size("max_message_bytes", &u.MaxMessageBytes)
 	q.Duration("transaction_timeout", &u.TransactionTimeout)
 	s.Name = cmp.Or(c.Name, "walrill")
 	s.Partitions, s.Replicas = cmp.Or(c.Partitions, u.Partitions), cmp.Or(c.Replicas, u.Replicas)
-	s.Compression = strings.ToLower(cmp.Or(c.Compression, u.Compression, "snappy"))
+	s.Compression = cmp.Or(c.Compression, u.Compression, CompressionSnappy)
 	s.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, u.MaxMessageBytes)
 	s.TransactionTimeout = cmp.Or(c.TransactionTimeout, u.TransactionTimeout, time.Minute)
 	if s.Topic == nil {
@@ -105,9 +128,9 @@ func (c Config) settle() (*settings, error) {
 
 func (s *settings) check() error {
 	var known bool
-	s.codec, known = map[string]kgo.CompressionCodec{
-		"none": kgo.NoCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(),
-		"zstd": kgo.ZstdCompression(), "gzip": kgo.GzipCompression(),
+	s.codec, known = map[Compression]kgo.CompressionCodec{
+		CompressionNone: kgo.NoCompression(), CompressionSnappy: kgo.SnappyCompression(), CompressionLZ4: kgo.Lz4Compression(),
+		CompressionZstd: kgo.ZstdCompression(), CompressionGzip: kgo.GzipCompression(),
 	}[s.Compression]
 	switch {
 	case !known:
@@ -116,7 +139,7 @@ func (s *settings) check() error {
 		return fmt.Errorf("the name %q must be at most 100 of A-Z a-z 0-9 . _ -", s.Name)
 	case s.Partitions < 0 || s.Partitions > math.MaxInt32 || s.Replicas < 0 || s.Replicas > math.MaxInt16:
 		return errors.New("partitions or replicas is out of range")
-	case s.Partitions > 1 && s.messages.Format == message.Walrill:
+	case s.Partitions > 1 && s.messages.IsWalrill():
 		return errors.New("the walrill format keeps a table in one partition; leave partitions out")
 	case s.MaxMessageBytes != 0 && (s.MaxMessageBytes < 1<<10 || s.MaxMessageBytes > 512<<20):
 		return errors.New("max_message_bytes must be from 1KiB to 512MiB")

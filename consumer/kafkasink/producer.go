@@ -45,7 +45,7 @@ type producer struct {
 
 func newProducer(s *settings) (*producer, error) {
 	partitioner := kgo.StickyKeyPartitioner(nil) // murmur2, as in Kafka's own client
-	if s.messages.Format == message.Walrill {
+	if s.messages.IsWalrill() {
 		partitioner = kgo.ManualPartitioner()
 	}
 	limit := s.messageLimit() + batchOverhead

@@ -18,12 +18,12 @@ type Sink struct {
 }
 
 // New returns a Sink. It does no I/O.
-func New(c Config) *Sink {
-	settings, err := c.settle()
+func New(config Config) *Sink {
+	settings, err := config.settle()
 	if err != nil {
 		return &Sink{invalid: consumer.Fatal(err)}
 	}
-	return &Sink{settings: settings, encoder: settings.messages.NewEncoder()}
+	return &Sink{settings: settings, encoder: settings.messages.Encoder()}
 }
 
 // Resume fences the producer before, which aborts what it had not committed,

@@ -29,13 +29,13 @@ var must, inserts = brokertest.Must, brokertest.Inserts
 func TestContract(t *testing.T) {
 	t.Parallel()
 	consumertest.Run(t, consumertest.Suite{
-		ExactlyOnce: true, Atomic: true, Fences: true, Order: consumertest.PerTable, KeylessTable: "public.audit",
+		ExactlyOnce: true, Atomic: true, Fences: true, Order: consumertest.OrderPerTable, KeylessTable: "public.audit",
 		Transactions: testenv.Rounds(20, 60), Rounds: testenv.Rounds(1, 10),
 		Open: func(t *testing.T) consumertest.Target {
 			t.Parallel()
 			k := brokertest.StartKafka(t)
 			return consumertest.Target{
-				New:    func() consumer.Consumer { return kafkasink.New(kafkasink.Config{URL: k.URL, Format: "walrill"}) },
+				New:    func() consumer.Consumer { return kafkasink.New(kafkasink.Config{URL: k.URL + "&format=walrill"}) },
 				Outage: k.Outage,
 				Events: func() (events []event.Event, _ error) {
 					records, err := k.Records()
@@ -243,7 +243,7 @@ func TestBadConfig(t *testing.T) {
 		"kafka://h?format=json&decimals=string": "decimals",
 		"kafka://h?format=walrill&partitions=3": "one partition",
 		"kafka://h?compression=rar":             "snappy",
-		"kafka://h?default.t.id=zero":           "not JSON",
+		"kafka://h?defaults.t.id=zero":          "not JSON",
 	} {
 		_, err := open(t, url).Resume(t.Context())
 		if !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

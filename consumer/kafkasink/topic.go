@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/walrill/walrill/internal/message"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -47,7 +46,7 @@ func (s *settings) newTopic(name string) (partitions int32, configs map[string]*
 		return 1, map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new("16777216")}
 	}
 	partitions, configs = int32(cmp.Or(s.Partitions, -1)), map[string]*string{}
-	if s.messages.Format == message.Walrill {
+	if s.messages.IsWalrill() {
 		partitions, configs["cleanup.policy"] = 1, new("delete")
 	}
 	if s.MaxMessageBytes != 0 {

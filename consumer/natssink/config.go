@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/walrill/walrill/consumer/debezium"
+	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/message"
 	"github.com/walrill/walrill/internal/natsconn"
 	"github.com/walrill/walrill/internal/topic"
@@ -27,19 +27,19 @@ type Config struct {
 	Prefix string
 	// Stream is the prefix by default, with underscores for its dots.
 	Stream string
-	// Format is "walrill" (the default), "json" or "debezium".
-	Format string
-	// Debezium shapes that format.
-	Debezium debezium.Config
+	// Format is by default the walrill format, which walrill apply reads.
+	// debezium.New's sends Debezium's keys and headers too. Of any other, each
+	// line is a message, and a notice's lines go to PREFIX.__notices.
+	Format consumer.Format
 
 	Nodes       []string    // more servers to try
 	TLS         *tls.Config // in place of the tls parameters
 	Credentials string      // the path of a .creds file
 
 	// A new stream has one replica and no limits, unless these are set.
-	Replicas int
-	MaxAge   time.Duration
-	MaxBytes int64
+	Replicas       int
+	MaxAge         time.Duration
+	MaxStreamBytes int64
 
 	ConnectTimeout time.Duration // 10 s by default
 	// RequestTimeout is how long a call may make no progress; 30 s by default.
@@ -66,25 +66,25 @@ func (c Config) settle() (*settings, error) {
 			Nodes: c.Nodes, Stream: c.Stream, TLS: c.TLS, Credentials: c.Credentials,
 			ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
 		},
-		messages: message.Config{Format: c.Format, Prefix: c.Prefix, Debezium: c.Debezium},
+		messages: message.Config{Format: c.Format, Prefix: c.Prefix},
 	}
 	q, err := s.server.Read(c.URL)
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	formatErr := s.messages.Read(q, message.Walrill)
+	formatErr := s.messages.Read(q, message.Defaults{Format: message.Walrill})
 	var u Config
 	q.Int("replicas", &u.Replicas)
 	q.Duration("max_age", &u.MaxAge)
-	q.Size("max_bytes", &u.MaxBytes)
+	q.Size("max_stream_bytes", &u.MaxStreamBytes)
 	s.Name = cmp.Or(c.Name, "walrill")
-	s.Replicas, s.MaxAge, s.MaxBytes = cmp.Or(c.Replicas, u.Replicas), cmp.Or(c.MaxAge, u.MaxAge), cmp.Or(c.MaxBytes, u.MaxBytes)
+	s.Replicas, s.MaxAge, s.MaxStreamBytes = cmp.Or(c.Replicas, u.Replicas), cmp.Or(c.MaxAge, u.MaxAge), cmp.Or(c.MaxStreamBytes, u.MaxStreamBytes)
 	switch {
 	case topic.Clean(s.Name) != s.Name || len(s.Name) > 100:
 		err = fmt.Errorf("the name %q must be at most 100 of A-Z a-z 0-9 . _ -", s.Name)
 	case s.Replicas < 0 || s.Replicas > 5:
 		err = errors.New("replicas must be from 1 to 5")
-	case s.MaxAge < 0 || s.MaxBytes < 0 || s.server.ConnectTimeout < 0 || s.server.RequestTimeout < 0:
+	case s.MaxAge < 0 || s.MaxStreamBytes < 0 || s.server.ConnectTimeout < 0 || s.server.RequestTimeout < 0:
 		err = errors.New("no limit or timeout may be negative")
 	}
 	return s, s.server.Explain(errors.Join(q.Err(), formatErr, s.server.NameStream(s.messages.Prefix), err))

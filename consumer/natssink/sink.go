@@ -19,12 +19,12 @@ type Sink struct {
 }
 
 // New returns a Sink. It does no I/O.
-func New(c Config) *Sink {
-	settings, err := c.settle()
+func New(config Config) *Sink {
+	settings, err := config.settle()
 	if err != nil {
 		return &Sink{invalid: consumer.Fatal(err)}
 	}
-	return &Sink{settings: settings, encoder: settings.messages.NewEncoder()}
+	return &Sink{settings: settings, encoder: settings.messages.Encoder()}
 }
 
 // Resume returns the cursor that the stream's last message gives. If that

@@ -24,7 +24,7 @@ func (p *publisher) start() error {
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = p.js.CreateStream(p.ctx, jetstream.StreamConfig{
 			Name: p.server.Stream, Subjects: []string{p.subjects()}, Storage: jetstream.FileStorage,
-			Replicas: p.Replicas, MaxAge: p.MaxAge, MaxBytes: p.MaxBytes,
+			Replicas: p.Replicas, MaxAge: p.MaxAge, MaxBytes: p.MaxStreamBytes,
 		})
 	}
 	if err == nil {

@@ -76,7 +76,7 @@ func (s *settings) describe(ctx context.Context, conn *pgx.Conn, r relation) (*d
 	case err != nil:
 		return nil, err
 	case kind != "r" && kind != "p":
-		return nil, halt("%s exists and is no table; drop it, or give the table another name with the parameter rename", r.sql())
+		return nil, halt("%s exists and is no table; drop it, or give the table another name with the parameter target_tables", r.sql())
 	}
 	d.exists, d.partitioned = true, kind == "p"
 	if err := d.readColumns(ctx, conn, oid); err != nil {
@@ -200,7 +200,7 @@ func (s *session) checkLoop(ctx context.Context, d *description, log string, o o
 // name in another log is a second too, as long as that log has a cursor here.
 // Hosts may share a table: each instance of a service has a log of its own.
 func (s *session) checkOwner(ctx context.Context, d *description, log string, o origin) error {
-	remedy := fmt.Sprintf("send this one elsewhere with the parameter schema or rename.%s:%s=SCHEMA.NAME", o.source, o.table)
+	remedy := fmt.Sprintf("send this one elsewhere with the parameter schema or target_tables.%s:%s=SCHEMA.NAME", o.source, o.table)
 	if *d.owner != o {
 		return halt("%s already holds %s; %s, or free the name by deleting its row from %s", d.sql(), d.owner, remedy, s.owners())
 	}

@@ -28,17 +28,17 @@ type Config struct {
 	// Schema receives every table. By default a table keeps the schema that
 	// its name has, and one without goes to public.
 	Schema string
-	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. TABLE may
-	// leave its schema out. In the URL an entry is written rename.TABLE=NAME.
-	Rename map[string]string
+	// TargetTables maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. TABLE may
+	// leave its schema out. In the URL an entry is written target_tables.TABLE=NAME.
+	TargetTables map[string]string
 	// StateSchema holds the cursors and says whose each table is: walrill by default.
 	StateSchema string
 
 	// Documents says how rows without a fixed schema are stored. The default is
-	// AsJSONB for a source's documents and AsColumns for a host's rows.
+	// DocumentsJSONB for a source's documents and DocumentsColumns for a host's rows.
 	Documents Documents
 	// OnUnfit says what becomes of a value that PostgreSQL cannot store.
-	OnUnfit OnUnfit
+	OnUnfit Unfit
 	// FireTriggers runs the target's triggers and checks its foreign keys. By
 	// default they are off if the user may set session_replication_role.
 	FireTriggers bool
@@ -57,18 +57,18 @@ type Documents string
 
 // The ways to store documents.
 const (
-	AsJSONB   Documents = "jsonb"   // the key's columns, and the whole in a column "doc"
-	AsColumns Documents = "columns" // a column for each top-level field, its type inferred
+	DocumentsJSONB   Documents = "jsonb"   // the key's columns, and the whole in a column "doc"
+	DocumentsColumns Documents = "columns" // a column for each top-level field, its type inferred
 )
 
-// OnUnfit is what to do with a NUL character, with text that is not UTF-8, and
+// Unfit is what to do with a NUL character, with text that is not UTF-8, and
 // with a date such as MySQL's 0000-00-00.
-type OnUnfit string
+type Unfit string
 
 // The policies.
 const (
-	FailUnfit    OnUnfit = "fail"    // stop with a permanent error; the default
-	ReplaceUnfit OnUnfit = "replace" // store U+FFFD for the character, NULL for the date
+	UnfitFail    Unfit = "fail"    // stop with a permanent error; the default
+	UnfitReplace Unfit = "replace" // store U+FFFD for the character, NULL for the date
 )
 
 // Validate reports every mistake in c that shows without connecting.
@@ -92,10 +92,10 @@ func (c Config) resolve() (*settings, error) {
 	s := &settings{}
 	q := params.NewQuery(u)
 	q.String("schema", &s.Schema)
-	q.Map("rename", &s.Rename)
+	q.Map("target_tables", &s.TargetTables)
 	q.String("state_schema", &s.StateSchema)
-	params.Choice(q, "documents", &s.Documents, AsJSONB, AsColumns)
-	params.Choice(q, "on_unfit", &s.OnUnfit, FailUnfit, ReplaceUnfit)
+	params.Choice(q, "documents", &s.Documents, DocumentsJSONB, DocumentsColumns)
+	params.Choice(q, "on_unfit", &s.OnUnfit, UnfitFail, UnfitReplace)
 	q.Bool("fire_triggers", &s.FireTriggers)
 	q.Duration("request_timeout", &s.RequestTimeout)
 	s.server = pgurl.Read(u, q)
@@ -106,14 +106,14 @@ func (c Config) resolve() (*settings, error) {
 		return nil, err
 	}
 
-	if len(c.Rename) > 0 {
-		s.Rename = maps.Clone(c.Rename)
+	if len(c.TargetTables) > 0 {
+		s.TargetTables = maps.Clone(c.TargetTables)
 	}
 	s.URL, s.Name = c.URL, c.Name
 	s.Schema = cmp.Or(c.Schema, s.Schema)
 	s.StateSchema = cmp.Or(c.StateSchema, s.StateSchema, "walrill")
 	s.Documents = cmp.Or(c.Documents, s.Documents)
-	s.OnUnfit = cmp.Or(c.OnUnfit, s.OnUnfit, FailUnfit)
+	s.OnUnfit = cmp.Or(c.OnUnfit, s.OnUnfit, UnfitFail)
 	s.FireTriggers = c.FireTriggers || s.FireTriggers
 	s.ConnectTimeout = cmp.Or(c.ConnectTimeout, s.server.ConnectTimeout, 10*time.Second)
 	s.RequestTimeout = cmp.Or(c.RequestTimeout, s.RequestTimeout, 5*time.Minute)
@@ -132,13 +132,13 @@ func (s *settings) validate() error {
 		"the Name is %q; set it to the consumer's name, under which the cursor is stored", s.Name)
 	check(s.Schema == "" || validName(s.Schema), "schema %q is not a name of 1 to %d bytes", s.Schema, maxName)
 	check(validName(s.StateSchema), "state_schema %q is not a name of 1 to %d bytes", s.StateSchema, maxName)
-	for from, to := range s.Rename {
+	for from, to := range s.TargetTables {
 		r := splitName(to, nil)
 		check(validName(r.name) && (r.name == to || validName(r.schema)),
-			"rename.%s is %q; write NAME or SCHEMA.NAME, each of 1 to %d bytes", from, to, maxName)
+			"target_tables.%s is %q; write NAME or SCHEMA.NAME, each of 1 to %d bytes", from, to, maxName)
 	}
-	check(s.Documents == "" || s.Documents == AsJSONB || s.Documents == AsColumns, "documents is %q, not jsonb or columns", s.Documents)
-	check(s.OnUnfit == FailUnfit || s.OnUnfit == ReplaceUnfit, "on_unfit is %q, not fail or replace", s.OnUnfit)
+	check(s.Documents == "" || s.Documents == DocumentsJSONB || s.Documents == DocumentsColumns, "documents is %q, not jsonb or columns", s.Documents)
+	check(s.OnUnfit == UnfitFail || s.OnUnfit == UnfitReplace, "on_unfit is %q, not fail or replace", s.OnUnfit)
 	check(s.ConnectTimeout > 0 && s.RequestTimeout > 0, "a timeout is negative")
 	return errors.Join(errs...)
 }

@@ -44,16 +44,16 @@ func (s *settings) target(o origin, schema *event.Schema) (relation, error) {
 	if s.Schema != "" || r.schema == "" {
 		r.schema = s.defaultSchema()
 	}
-	if to := cmp.Or(s.Rename[o.source+":"+o.table], s.Rename[o.source+":"+r.name], s.Rename[o.table], s.Rename[r.name]); to != "" {
+	if to := cmp.Or(s.TargetTables[o.source+":"+o.table], s.TargetTables[o.source+":"+r.name], s.TargetTables[o.table], s.TargetTables[r.name]); to != "" {
 		named := splitName(to, nil)
 		r = relation{cmp.Or(named.schema, r.schema), named.name}
 	}
 	switch {
 	case !validName(r.schema) || !validName(r.name):
-		return r, halt("%q is no name for PostgreSQL, which takes 1 to %d bytes of text; give another with the parameter rename.%s", r, maxName, o.table)
+		return r, halt("%q is no name for PostgreSQL, which takes 1 to %d bytes of text; give another with the parameter target_tables.%s", r, maxName, o.table)
 	case strings.HasPrefix(r.schema, "pg_") || r.schema == "information_schema",
 		r.schema == s.StateSchema && (r.name == cursorsTable || r.name == ownersTable):
-		return r, halt("%q is reserved; leave the table out, or give it another name with the parameter rename.%s", r, o.table)
+		return r, halt("%q is reserved; leave the table out, or give it another name with the parameter target_tables.%s", r, o.table)
 	}
 	return r, nil
 }

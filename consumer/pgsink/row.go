@@ -80,7 +80,7 @@ func appendUnescaped(dst, cell []byte) []byte {
 
 // An encoder turns a change's JSON into lines.
 type encoder struct {
-	replace  bool // see ReplaceUnfit
+	replace  bool // see UnfitReplace
 	anyBytes bool // the database takes text that is not UTF-8
 
 	row, old []value // by column

@@ -69,13 +69,13 @@ func TestTableBelongsToOneSource(t *testing.T) {
 	r.apply(tbl.insert(`{"id":1}`))
 	r.source = "other"
 	r.refuses(`already holds table "public.t" of source "src"`, tbl.truncate())
-	renamed := rigOn(t, r.DB, "renamed", "rename.other:public.t=other.t2")
+	renamed := rigOn(t, r.DB, "renamed", "target_tables.other:public.t=other.t2")
 	renamed.source = "other"
 	renamed.apply(tbl.insert(`{"id":2}`))
 	r.Expect("TABLE t UNION ALL TABLE other.t2", "1", "2")
 
 	r.refuses("reserved", testTable{name: "walrill.cursors"}.truncate())
-	r.refuses("rename.", pgTable(strings.Repeat("n", 64), "*id integer").truncate())
+	r.refuses("target_tables.", pgTable(strings.Repeat("n", 64), "*id integer").truncate())
 }
 
 // Two shards have databases of one name, and so sources of one name.

@@ -40,7 +40,7 @@ func openSession(ctx context.Context, settings *settings) (*session, error) {
 	}
 	s := &session{
 		settings: settings, conn: conn, tables: map[origin]*table{}, filling: new(batch), sent: new(batch),
-		rows: encoder{replace: settings.OnUnfit == ReplaceUnfit, anyBytes: takesAnyBytes(conn)},
+		rows: encoder{replace: settings.OnUnfit == UnfitReplace, anyBytes: takesAnyBytes(conn)},
 	}
 	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
 	if err := s.takeOver(ctx); err != nil {

@@ -43,7 +43,7 @@ type field struct {
 func isInferred(schema *event.Schema) bool { return schema == nil || schema.Open }
 
 func (s *settings) asDocument(schema *event.Schema) bool {
-	return schema != nil && schema.Open && s.Documents != AsColumns || schema == nil && s.Documents == AsJSONB
+	return schema != nil && schema.Open && s.Documents != DocumentsColumns || schema == nil && s.Documents == DocumentsJSONB
 }
 
 func sameSchema(a, b *event.Schema) bool {

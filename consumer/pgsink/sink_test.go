@@ -198,7 +198,7 @@ func TestBadConfig(t *testing.T) {
 		"consumer's name":       {URL: base},
 		`did you mean "schema"`: {URL: base + "shema=x", Name: "n"},
 		"sslmode":               {URL: base + "sslmode=maybe", Name: "n"},
-		"rename.a":              {URL: base + "rename.a=b.", Name: "n"},
+		"target_tables.a":       {URL: base + "target_tables.a=b.", Name: "n"},
 		"not jsonb or columns":  {URL: base, Name: "n", Documents: "flat"},
 		"negative":              {URL: base, Name: "n", RequestTimeout: -1},
 	} {

@@ -20,9 +20,9 @@ type Config struct {
 	// Schema receives every table. By default a table keeps the schema that
 	// its name has, and one without goes to public.
 	Schema string
-	// Rename maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
-	// entry is written rename.TABLE=NAME.
-	Rename map[string]string
+	// TargetTables maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
+	// entry is written target_tables.TABLE=NAME.
+	TargetTables map[string]string
 	// StateSchema holds the table walrill_cursors: walrill by default.
 	StateSchema string
 	// NoCreate refuses a change that needs a new schema, table or column, or a
@@ -59,17 +59,17 @@ func (c Config) resolve() (*settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := Config{Rename: map[string]string{}}
+	u := Config{TargetTables: map[string]string{}}
 	q.String("schema", &u.Schema)
-	q.Map("rename", &u.Rename)
+	q.Map("target_tables", &u.TargetTables)
 	q.String("state_schema", &u.StateSchema)
 	q.Bool("no_create", &u.NoCreate)
 	q.Size("buffer_bytes", &u.BufferBytes)
 	if err := q.Err(); err != nil {
 		return nil, err
 	}
-	maps.Copy(u.Rename, c.Rename)
-	c.Schema, c.Rename, c.NoCreate = cmp.Or(c.Schema, u.Schema), u.Rename, c.NoCreate || u.NoCreate
+	maps.Copy(u.TargetTables, c.TargetTables)
+	c.Schema, c.TargetTables, c.NoCreate = cmp.Or(c.Schema, u.Schema), u.TargetTables, c.NoCreate || u.NoCreate
 	c.StateSchema = cmp.Or(c.StateSchema, u.StateSchema, "walrill")
 	c.BufferBytes = cmp.Or(c.BufferBytes, u.BufferBytes, 64<<20)
 	switch {

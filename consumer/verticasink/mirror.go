@@ -43,7 +43,7 @@ func (s *Sink) Mirror(source string, tables []sources.Table) (sources.Scanner, e
 	query := u.Query()
 	maps.DeleteFunc(query, func(name string, _ []string) bool {
 		name, _, _ = strings.Cut(name, ".")
-		return slices.Contains([]string{"schema", "rename", "state_schema", "no_create", "buffer_bytes"}, name)
+		return slices.Contains([]string{"schema", "target_tables", "state_schema", "no_create", "buffer_bytes"}, name)
 	})
 	u.RawQuery = query.Encode()
 	// Only a table that is followed needs a key.

@@ -42,14 +42,14 @@ func (s *settings) target(e *event.Event) (relation, error) {
 		r = relation{schema, name}
 	}
 	r.schema = cmp.Or(s.Schema, r.schema, "public")
-	to := cmp.Or(s.Rename[e.Source+":"+e.Table], s.Rename[e.Table])
+	to := cmp.Or(s.TargetTables[e.Source+":"+e.Table], s.TargetTables[e.Table])
 	if schema, name, ok := strings.Cut(to, "."); ok {
 		r = relation{schema, name}
 	} else if to != "" {
 		r.name = to
 	}
 	if !validName(r.schema) || !validName(r.name) || r.folded() == s.cursors().folded() {
-		return r, refuse("%q is reserved, or its parts are not %s; give another name with rename.%s", r, nameRule, e.Table)
+		return r, refuse("%q is reserved, or its parts are not %s; give another name with target_tables.%s", r, nameRule, e.Table)
 	}
 	return r, nil
 }

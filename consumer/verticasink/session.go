@@ -132,7 +132,7 @@ func (s *session) claimRelation(e *event.Event) (relation, error) {
 	}
 	o := origin{e.Source, e.Table}
 	if other, taken := s.origins[r.folded()]; taken && other != o {
-		return r, refuse("table %s of source %q also goes to %s; part them with rename.%s:%s=NAME", other.table, other.source, r, o.source, o.table)
+		return r, refuse("table %s of source %q also goes to %s; part them with target_tables.%s:%s=NAME", other.table, other.source, r, o.source, o.table)
 	}
 	s.origins[r.folded()] = o
 	return r, nil

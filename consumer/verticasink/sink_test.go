@@ -224,7 +224,7 @@ func TestDocuments(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	f := newFixture(t, verticatest.Any(t), "rename.old.name=t")
+	f := newFixture(t, verticatest.Any(t), "target_tables.old.name=t")
 	c := put(schema(event.Column{Name: "v"}), 1, `"v":"a"`)
 	c.Table = "old.name"
 	f.apply(c)

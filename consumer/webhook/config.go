@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -25,8 +26,8 @@ type Body string
 
 // The bodies.
 const (
-	Array Body = "array" // application/json; the default
-	Lines Body = "lines" // application/x-ndjson
+	BodyArray Body = "array" // application/json; the default
+	BodyLines Body = "lines" // application/x-ndjson
 )
 
 // Config says where and how to post. A field that is set wins over its URL
@@ -39,24 +40,25 @@ type Config struct {
 	// endpoint's own; query.NAME=VALUE sends one whose name is taken. Options
 	// may also follow a #, where an unknown name is an error.
 	URL string
-	// Secrets (secret) sign each request. Each is "whsec_" and base64. Give two
+	// Secrets (secrets) sign each request. Each is "whsec_" and base64. Give two
 	// while one replaces the other.
 	Secrets []string
 	// Header (header.NAME) is added to each request.
 	Header map[string]string
-	// Body (body) is Array by default.
+	// Body (body) is BodyArray by default.
 	Body Body
-	// Format (format) is consumer.JSON by default. For Array its lines must be JSON.
+	// Format (format) is consumer.JSON by default. For BodyArray its lines must be JSON.
 	Format consumer.Format
-	// MaxEvents (max_events) bounds a request: 500 by default.
-	MaxEvents int
-	// MaxBytes (max_bytes) is about the most in a body, unless one event is
+	// MaxRequestEvents (max_request_events) bounds a request: 500 by default.
+	MaxRequestEvents int
+	// MaxRequestBytes (max_request_bytes) is about the most in a body, unless one event is
 	// larger: 1 MiB by default.
-	MaxBytes int64
+	MaxRequestBytes int64
 	// RequestTimeout (request_timeout) bounds a request and its answer: 30 s by default.
 	RequestTimeout time.Duration
-	// Transport replaces the default one, and with it the parameters tls_ca,
-	// tls_cert, tls_key and tls_password.
+	// TLS replaces the parameters tls_ca, tls_cert, tls_key and tls_password.
+	TLS *tls.Config
+	// Transport replaces the default one, and with it TLS and those parameters.
 	Transport http.RoundTripper
 }
 
@@ -92,9 +94,9 @@ func (c Config) settle() (s settings, err error) {
 		}
 	}
 	c.Header = header
-	c.Body = cmp.Or(c.Body, fromURL.Body, Array)
-	c.MaxEvents = cmp.Or(c.MaxEvents, fromURL.MaxEvents, 500)
-	c.MaxBytes = cmp.Or(c.MaxBytes, fromURL.MaxBytes, 1<<20)
+	c.Body = cmp.Or(c.Body, fromURL.Body, BodyArray)
+	c.MaxRequestEvents = cmp.Or(c.MaxRequestEvents, fromURL.MaxRequestEvents, 500)
+	c.MaxRequestBytes = cmp.Or(c.MaxRequestBytes, fromURL.MaxRequestBytes, 1<<20)
 	c.RequestTimeout = cmp.Or(c.RequestTimeout, fromURL.RequestTimeout, 30*time.Second)
 	s.Config = c
 	if err := s.check(); err != nil {
@@ -114,12 +116,12 @@ func (s *settings) readURL(raw string, c *Config, hasFormat bool) (err error) {
 	var theirs map[string]string
 	read := func(query string) *params.Query {
 		q := params.NewQuery(&url.URL{RawQuery: query})
-		q.List("secret", &c.Secrets)
+		q.List("secrets", &c.Secrets)
 		q.Map("header", &c.Header)
 		q.Map("query", &theirs)
-		params.Choice(q, "body", &c.Body, Array, Lines)
-		q.Int("max_events", &c.MaxEvents)
-		q.Size("max_bytes", &c.MaxBytes)
+		params.Choice(q, "body", &c.Body, BodyArray, BodyLines)
+		q.Int("max_request_events", &c.MaxRequestEvents)
+		q.Size("max_request_bytes", &c.MaxRequestBytes)
 		q.Duration("request_timeout", &c.RequestTimeout)
 		q.Func("format", func(name string) error {
 			if name != "json" && !hasFormat {
@@ -158,7 +160,7 @@ func refuseStray(pair string) error {
 	name, value, _ := strings.Cut(pair, "=")
 	meant := ""
 	// Short names such as "body" are too near to what endpoints use.
-	for _, option := range []string{"max_events", "max_bytes", "request_timeout", "tls_ca", "tls_cert", "tls_key", "tls_password"} {
+	for _, option := range []string{"max_request_events", "max_request_bytes", "request_timeout", "tls_ca", "tls_cert", "tls_key", "tls_password"} {
 		if suggest.Slip(name, option) {
 			meant = option
 		}
@@ -167,7 +169,7 @@ func refuseStray(pair string) error {
 		meant = "header." + header
 	}
 	if strings.HasPrefix(value, "whsec_") {
-		meant = "secret"
+		meant = "secrets"
 	}
 	if meant == "" {
 		return nil
@@ -176,11 +178,11 @@ func refuseStray(pair string) error {
 }
 
 func (s *settings) check() error {
-	if s.MaxEvents < 0 || s.MaxBytes < 0 || s.RequestTimeout < 0 {
-		return errors.New("MaxEvents, MaxBytes and RequestTimeout may not be negative")
+	if s.MaxRequestEvents < 0 || s.MaxRequestBytes < 0 || s.RequestTimeout < 0 {
+		return errors.New("MaxRequestEvents, MaxRequestBytes and RequestTimeout may not be negative")
 	}
-	if s.Body != Array && s.Body != Lines {
-		return fmt.Errorf("the body %q is neither %q nor %q", s.Body, Array, Lines)
+	if s.Body != BodyArray && s.Body != BodyLines {
+		return fmt.Errorf("the body %q is neither %q nor %q", s.Body, BodyArray, BodyLines)
 	}
 	for name, value := range s.Header {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
@@ -193,7 +195,7 @@ func (s *settings) check() error {
 		key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(text, "="))
 		if !prefixed || err != nil || len(key) < 16 {
 			return errors.New(`a secret is "whsec_" and at least 16 bytes in base64, as from: echo whsec_$(openssl rand -base64 32); ` +
-				"if the parameter is meant for the endpoint, write query.secret")
+				"if the parameter is meant for the endpoint, write query.secrets")
 		}
 		s.keys = append(s.keys, key)
 	}

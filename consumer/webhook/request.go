@@ -41,7 +41,7 @@ func (r *request) id() string {
 }
 
 func (r *request) body(kind Body) (body []byte, contentType string) {
-	if kind == Lines {
+	if kind == BodyLines {
 		return r.lines, "application/x-ndjson"
 	}
 	body = append([]byte{'['}, bytes.ReplaceAll(r.lines, []byte{'\n'}, []byte{','})...)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -26,9 +27,9 @@ type Sink struct {
 }
 
 // New returns a Sink. It does no I/O.
-func New(c Config) *Sink {
-	config, err := c.settle()
-	return &Sink{config: config, invalid: consumer.Fatal(err)}
+func New(config Config) *Sink {
+	settings, err := config.settle()
+	return &Sink{config: settings, invalid: consumer.Fatal(err)}
 }
 
 func (s *Sink) start() error {
@@ -37,7 +38,7 @@ func (s *Sink) start() error {
 	}
 	transport := s.config.Transport
 	if transport == nil {
-		config, err := s.config.tls.Load()
+		config, err := s.config.tls.Unless(s.config.TLS)
 		if err != nil {
 			return consumer.Fatal(s.wrap(err))
 		}
@@ -62,7 +63,7 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 	if err := s.start(); err != nil {
 		return err
 	}
-	for limit := s.config.MaxEvents; len(events) > 0; {
+	for limit := s.config.MaxRequestEvents; len(events) > 0; {
 		if s.wasAccepted(events[0].History, events[0].Position) {
 			events = events[1:]
 			continue
@@ -91,11 +92,11 @@ func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
 	if err := s.start(); err != nil || s.wasAccepted(n.History, n.Position) {
 		return err
 	}
-	lines, err := consumer.AppendNotice(nil, s.config.Format, n)
-	if err != nil || len(lines) == 0 {
+	text, err := lines.AppendNotice(nil, s.config.Format, n)
+	if err != nil || len(text) == 0 {
 		return err
 	}
-	return s.send(ctx, &request{history: n.History, positions: []event.Position{n.Position}, lines: lines})
+	return s.send(ctx, &request{history: n.History, positions: []event.Position{n.Position}, lines: text})
 }
 
 func (s *Sink) wasAccepted(h event.History, p event.Position) bool {
@@ -113,10 +114,10 @@ func (s *Sink) nextRequest(events []event.Event) (r *request, n int, err error) 
 	for ; n < len(events) && events[n].History == r.history; n++ {
 		// Sized before it is formatted, since a format may keep state.
 		e := &events[n]
-		if n > 0 && int64(len(r.lines)+len(e.Key)+len(e.Before)+len(e.After)) > s.config.MaxBytes {
+		if n > 0 && int64(len(r.lines)+len(e.Key)+len(e.Before)+len(e.After)) > s.config.MaxRequestBytes {
 			break
 		}
-		if r.lines, err = consumer.AppendEvents(r.lines, s.config.Format, events[n:n+1]); err != nil {
+		if r.lines, err = lines.AppendEvents(r.lines, s.config.Format, events[n:n+1]); err != nil {
 			return nil, 0, err
 		}
 		r.positions = append(r.positions, e.Position)
@@ -141,7 +142,7 @@ func (s *Sink) send(ctx context.Context, r *request) error {
 
 func (s *Sink) fail(err error) error {
 	s.retrying = true
-	consumer.ResetFormat(s.config.Format)
+	lines.Reset(s.config.Format)
 	return s.wrap(err)
 }
 
@@ -164,7 +165,7 @@ func (s *Sink) Check(ctx context.Context) (sources.Report, error) {
 		findings = append(findings, sources.Finding{Severity: sources.Caution, Text: "it redirects, and redirects are not followed", Remedy: "name the final URL"})
 	}
 	if len(s.config.keys) == 0 {
-		findings = append(findings, sources.Finding{Severity: sources.Caution, Text: "requests are not signed", Remedy: "set secret"})
+		findings = append(findings, sources.Finding{Severity: sources.Caution, Text: "requests are not signed", Remedy: "set secrets"})
 	}
 	return sources.Report{Findings: findings}, nil
 }

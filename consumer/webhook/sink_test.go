@@ -26,7 +26,7 @@ import (
 const secret = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 
 func TestSignature(t *testing.T) {
-	s := New(Config{URL: "http://127.0.0.1/?secret=" + secret + "," + secret})
+	s := New(Config{URL: "http://127.0.0.1/?secrets=" + secret + "," + secret})
 	const want = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 	if got := sign(s.config.keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", "1614265330", []byte(`{"test": 2432232314}`)); got != want+" "+want {
 		t.Errorf("got %q", got)
@@ -93,7 +93,7 @@ func TestContract(t *testing.T) {
 		})
 		setDown := func(to bool) { e.mu.Lock(); down = to; e.mu.Unlock() }
 		return consumertest.Target{
-			New:    func() consumer.Consumer { return New(Config{URL: e.URL + "#body=lines&max_events=4"}) },
+			New:    func() consumer.Consumer { return New(Config{URL: e.URL + "#body=lines&max_request_events=4"}) },
 			Outage: func() func() { setDown(true); return func() { setDown(false) } },
 			Events: func() ([]event.Event, error) {
 				e.mu.Lock()
@@ -110,7 +110,7 @@ func TestRetryRepeatsTheRequestHoweverBatchesAreCut(t *testing.T) {
 			w.WriteHeader(http.StatusBadGateway)
 		}
 	})
-	s := New(Config{URL: e.URL, MaxEvents: 3})
+	s := New(Config{URL: e.URL, MaxRequestEvents: 3})
 	defer s.Close()
 	if err := s.OnEvents(t.Context(), events(1, 7)); err == nil {
 		t.Fatal("the failure was lost")
@@ -135,7 +135,7 @@ func TestSizeLimits(t *testing.T) {
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		}
 	})
-	s := New(Config{URL: e.URL + "?max_bytes=2000"})
+	s := New(Config{URL: e.URL + "?max_request_bytes=2000"})
 	defer s.Close()
 	if err := s.OnEvents(t.Context(), events(1, 5)); err != nil {
 		t.Fatal(err)
@@ -194,14 +194,14 @@ func TestTimeoutIsRetried(t *testing.T) {
 
 func TestRequest(t *testing.T) {
 	e := serve(t, func(http.ResponseWriter, call, int) {})
-	s := New(Config{URL: strings.Replace(e.URL, "//", "//u:p@", 1) + "/in?z=%2f&secret=" + secret + "&a;b&query.secret=theirs#header.x-team=a%20b"})
+	s := New(Config{URL: strings.Replace(e.URL, "//", "//u:p@", 1) + "/in?z=%2f&secrets=" + secret + "&a;b&query.secrets=theirs#header.x-team=a%20b"})
 	defer s.Close()
 	if err := s.OnEvents(t.Context(), events(1, 1)); err != nil {
 		t.Fatal(err)
 	}
 	c := e.calls[0]
 	_, password, _ := c.BasicAuth()
-	if c.RequestURI != "/in?z=%2f&a;b&secret=theirs" || password != "p" || c.Header.Get("X-Team") != "a b" {
+	if c.RequestURI != "/in?z=%2f&a;b&secrets=theirs" || password != "p" || c.Header.Get("X-Team") != "a b" {
 		t.Errorf("got %s with %v", c.RequestURI, c.Header)
 	}
 	if want := sign(s.config.keys, c.Header.Get("Webhook-Id"), c.Header.Get("Webhook-Timestamp"), c.body); want == "" || c.Header.Get("Webhook-Signature") != want {
@@ -230,10 +230,10 @@ func TestTLS(t *testing.T) {
 
 func TestValidate(t *testing.T) {
 	for url, want := range map[string]string{
-		"ftp://h": "must start with", "http:///x": "no host", "http://h?secret=hunter2": "query.secret",
-		"http://h?key=whsec_hunter2": `did you mean "secret"`, "http://h?max_event=1": `did you mean "max_events"`,
+		"ftp://h": "must start with", "http:///x": "no host", "http://h?secrets=hunter2": "query.secrets",
+		"http://h?key=whsec_hunter2": `did you mean "secrets"`, "http://h?max_request_event=1": `did you mean "max_request_events"`,
 		"http://h?headers.Authorization=hunter2": `did you mean "header.Authorization"`,
-		"http://h#secert=hunter2":                `did you mean "secret"`, "http://h?max_events=x": "whole number",
+		"http://h#secert=hunter2":                `did you mean "secrets"`, "http://h?max_request_events=x": "whole number",
 		"http://h?header.A=hunter2%0d%0aB:1": "does not allow", "http://h?format=xml": "query.format",
 	} {
 		if err := (Config{URL: url}).Validate(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"slices"
 
 	"github.com/walrill/walrill/consumer"
@@ -13,31 +14,31 @@ import (
 	"github.com/walrill/walrill/internal/pattern"
 )
 
-// Drop takes out the columns that the patterns select: TABLE.COLUMN, or COLUMN
+// DropColumns takes out the columns that the patterns select: TABLE.COLUMN, or COLUMN
 // for every table, with * for any text and without regard to case. They stay in
 // the log: sources.ExcludeColumns keeps them off the disk.
 //
 // Selecting a key's column is a fatal error. So are a row of a selected table
 // that is no JSON object, and a TABLE.COLUMN that misspells a column of TABLE.
-func Drop(c consumer.Consumer, patterns ...string) consumer.Consumer {
+func DropColumns(c consumer.Consumer, patterns ...string) consumer.Consumer {
 	return editColumns(c, "drop columns", patterns, columns.Rule{})
 }
 
-// Mask is like [Drop], but keeps the columns and makes them text: "***" for
+// MaskColumns is like [DropColumns], but keeps the columns and makes them text: "***" for
 // every value except NULL.
-func Mask(c consumer.Consumer, patterns ...string) consumer.Consumer {
+func MaskColumns(c consumer.Consumer, patterns ...string) consumer.Consumer {
 	return editColumns(c, "mask columns", patterns, columns.Rule{
 		Replace: func(dst, _ []byte) []byte { return append(dst, `"***"`...) },
 	})
 }
 
-// Hash is like [Mask], but puts the value's HMAC-SHA256 under key, in hex. It
+// HashColumns is like [MaskColumns], but puts the value's HMAC-SHA256 under key, in hex. It
 // hashes a string's text and any other value's JSON. Equal values stay equal,
 // so it may be used on a key. The key must be at least 16 bytes, and secret:
 // whoever has it can try guesses.
-func Hash(c consumer.Consumer, key []byte, patterns ...string) consumer.Consumer {
+func HashColumns(c consumer.Consumer, key []byte, patterns ...string) (consumer.Consumer, error) {
 	if len(key) < 16 {
-		return refuse("hash columns: the key must have at least 16 bytes; make one with: openssl rand -hex 32")
+		return nil, errors.New("hash columns: the key must have at least 16 bytes; make one with: openssl rand -hex 32")
 	}
 	mac := hmac.New(sha256.New, key)
 	var sum [sha256.Size]byte
@@ -48,7 +49,7 @@ func Hash(c consumer.Consumer, key []byte, patterns ...string) consumer.Consumer
 		mac.Reset()
 		mac.Write(value)
 		return append(hex.AppendEncode(append(dst, '"'), mac.Sum(sum[:0])), '"')
-	}})
+	}}), nil
 }
 
 func editColumns(c consumer.Consumer, name string, patterns []string, rule columns.Rule) consumer.Consumer {

@@ -11,17 +11,17 @@ import (
 
 // A Selection picks events. An empty field picks all.
 type Selection struct {
-	Sources      []string // by the names given to Capture; "" is the host
-	Tables       sources.Tables
-	ExceptTables sources.Tables // left out, even if in Tables
-	Ops          []event.Op
+	OnlySources []string // by the names given to Capture; "" is the host
+	OnlyTables  sources.Tables
+	SkipTables  sources.Tables // left out, even if in OnlyTables
+	OnlyOps     []event.Op
 }
 
 // Match reports whether e passes every field of s.
 func (s Selection) Match(e *event.Event) bool {
-	return (len(s.Sources) == 0 || slices.Contains(s.Sources, e.Source)) &&
-		(len(s.Ops) == 0 || slices.Contains(s.Ops, e.Op)) &&
-		s.Tables.Match(e.Table) && (len(s.ExceptTables) == 0 || !s.ExceptTables.Match(e.Table))
+	return (len(s.OnlySources) == 0 || slices.Contains(s.OnlySources, e.Source)) &&
+		(len(s.OnlyOps) == 0 || slices.Contains(s.OnlyOps, e.Op)) &&
+		s.OnlyTables.Match(e.Table) && (len(s.SkipTables) == 0 || !s.SkipTables.Match(e.Table))
 }
 
 // Filter passes c the events that keep accepts, such as a [Selection]'s Match.

@@ -29,15 +29,15 @@ import (
 // Delivery is at least once, whatever the lanes promise, since no lane's cursor
 // speaks for the others. A transaction is not kept together: each lane sees its
 // share of a batch as one.
-func Parallel(lanes ...consumer.Consumer) consumer.Consumer {
+func Parallel(lanes ...consumer.Consumer) (consumer.Consumer, error) {
 	if len(lanes) == 0 {
-		return refuse("parallel: it needs at least one lane")
+		return nil, errors.New("parallel: it needs at least one lane")
 	}
 	p := &parallel{lanes: make([]lane, len(lanes)), table: crc32.MakeTable(crc32.Castagnoli)}
 	for i, c := range lanes {
 		p.lanes[i].consumer = c
 	}
-	return p
+	return p, nil
 }
 
 type parallel struct {

@@ -63,7 +63,7 @@ func TestParallelContract(t *testing.T) {
 	consumertest.Run(t, consumertest.Suite{Transactions: 80, Rounds: testenv.Rounds(2, 50), Open: func(*testing.T) consumertest.Target {
 		db := &database{rows: map[[2]any]map[string]any{}}
 		return consumertest.Target{
-			New:    func() consumer.Consumer { return Parallel(&session{db: db}, &session{db: db}, &session{db: db}) },
+			New:    func() consumer.Consumer { return must(Parallel(&session{db: db}, &session{db: db}, &session{db: db})) },
 			Outage: func() func() { db.down.Store(true); return func() { db.down.Store(false) } },
 			Rows: func(table string) (rows [][]byte, err error) {
 				for key, row := range db.rows {
@@ -93,13 +93,13 @@ func TestLanesRunTogetherAndShareEvenly(t *testing.T) {
 	for i := range events {
 		events[i].Key = fmt.Appendf(nil, `{"id":%d}`, i)
 	}
-	if err := Parallel(lane, lane, lane, lane).OnEvents(t.Context(), events); err != nil {
+	if err := must(Parallel(lane, lane, lane, lane)).OnEvents(t.Context(), events); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestPanicInALaneIsAnError(t *testing.T) {
-	err := Parallel(consumer.Func(func(context.Context, []event.Event) error { panic("bug") })).OnEvents(t.Context(), []event.Event{{}})
+	err := must(Parallel(consumer.Func(func(context.Context, []event.Event) error { panic("bug") }))).OnEvents(t.Context(), []event.Event{{}})
 	if !consumer.IsFatal(err) || !strings.Contains(err.Error(), "bug") {
 		t.Errorf("got %v", err)
 	}
@@ -130,7 +130,7 @@ func TestALaneKeepsNoLockWhileItWaitsForTheOthers(t *testing.T) {
 		events[i].Key = fmt.Append(nil, i)
 	}
 	lane := locker{make(chan struct{}, 1)}
-	if err := Parallel(lane, lane, lane).OnEvents(ctx, events); err != nil {
+	if err := must(Parallel(lane, lane, lane)).OnEvents(ctx, events); err != nil {
 		t.Error(err)
 	}
 }

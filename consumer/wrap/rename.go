@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -11,17 +12,17 @@ import (
 	"github.com/walrill/walrill/internal/columns"
 )
 
-// Rename gives tables other names, in the event and in its schema.
+// RenameTables gives tables other names, in the event and in its schema.
 //
 //	"public.orders": "sales.orders"  one table
 //	"orders":        "purchases"     in any schema, which it keeps
 //	"public.*":      "archive.*"     the text that * stands for is carried over
 //
 // A name without * wins over a pattern, and a longer one over a shorter.
-func Rename(c consumer.Consumer, names map[string]string) consumer.Consumer {
+func RenameTables(c consumer.Consumer, names map[string]string) (consumer.Consumer, error) {
 	for from, to := range names {
 		if stars := strings.Count(from, "*"); from == "" || to == "" || stars > 1 || strings.Count(to, "*") > stars {
-			return refuse("rename %q to %q: write two names, or two patterns with one * each", from, to)
+			return nil, fmt.Errorf("rename %q to %q: write two names, or two patterns with one * each", from, to)
 		}
 	}
 	r := renamer{names: maps.Clone(names), order: slices.SortedFunc(maps.Keys(names), func(a, b string) int {
@@ -29,11 +30,11 @@ func Rename(c consumer.Consumer, names map[string]string) consumer.Consumer {
 	})}
 	var known columns.Cache[renamed]
 	plan := r.plan
-	return &editor{next: c, name: "rename", edit: func(e *event.Event) error {
+	return &editor{next: c, name: "rename tables", edit: func(e *event.Event) error {
 		to, err := known.Get(&e.Change, plan)
 		e.Table, e.Schema = to.table, to.schema
 		return err
-	}}
+	}}, nil
 }
 
 type renamer struct {

@@ -56,22 +56,22 @@ func TestEdits(t *testing.T) {
 		wrapper consumer.Consumer
 		want    string
 	}{
-		{Drop(r, "orders.pin"), show(user())},
-		{Drop(r, "Users.PIN", "b*", "users.dropped", "users.pins", "users.ids*"), `public.users {"id":1} {"id":1} {"id":1} [] 0 public.users id:int`},
+		{DropColumns(r, "orders.pin"), show(user())},
+		{DropColumns(r, "Users.PIN", "b*", "users.dropped", "users.pins", "users.ids*"), `public.users {"id":1} {"id":1} {"id":1} [] 0 public.users id:int`},
 		{
-			Mask(r, "public.users.pin", "*.bio"),
+			MaskColumns(r, "public.users.pin", "*.bio"),
 			`public.users {"id":1} {"id":1,"pin":null} {"id":1,"pin":"***"} [bio] 0 public.users id:int pin:text bio:text`,
 		},
 		{
-			Drop(Hash(r, []byte("0123456789abcdef"), "id"), "pin"),
+			DropColumns(must(HashColumns(r, []byte("0123456789abcdef"), "id")), "pin"),
 			`public.users ` + hashed + hashed + hashed + `[bio] 0 public.users id:text bio:json`,
 		},
 		{
-			Drop(Rename(r, map[string]string{"users": "old.people"}), "pin", "bio"),
+			DropColumns(must(RenameTables(r, map[string]string{"users": "old.people"})), "pin", "bio"),
 			`old.people {"id":1} {"id":1} {"id":1} [] 0 old.people id:int`,
 		},
 		{
-			Drop(Stamp(r, Fields{"o", "x", "t", "s", "p"}), "pin", "bio"),
+			DropColumns(must(AddFields(r, Fields{"o", "x", "t", "s", "p"})), "pin", "bio"),
 			`public.users {"id":1} {"id":1} {"id":1,"o":"update","x":"77","t":"1970-01-01T00:00:01Z","s":"shop","p":8} [] 0 ` +
 				`public.users id:int o:text x:text t:timestamptz s:text p:int`,
 		},
@@ -94,7 +94,7 @@ func TestEdits(t *testing.T) {
 
 func TestStampedDelete(t *testing.T) {
 	r := &recorder{}
-	err := Stamp(r, Fields{Op: "_op", TxID: "_tx"}).OnEvents(t.Context(), []event.Event{
+	err := must(AddFields(r, Fields{Op: "_op", TxID: "_tx"})).OnEvents(t.Context(), []event.Event{
 		{Change: event.Change{Op: event.Delete, Key: []byte(`{"id":1}`)}},
 		{Change: event.Change{Op: event.Delete, Before: []byte(`{"id":1}`)}},
 		{Change: event.Change{Op: event.Insert, After: []byte(`{}`)}},
@@ -114,16 +114,12 @@ func TestRefusals(t *testing.T) {
 		event   event.Event
 		want    string
 	}{
-		{Drop(r, "id"), user(), "part of the key"},
-		{Mask(r, "users.pni"), user(), `did you mean "users.pin"`},
-		{Drop(r, "Public.Users.bios"), user(), `did you mean "Public.Users.bio"`},
-		{Mask(r, "id"), bare, "part of the key"},
-		{Mask(r, "pin"), opaque, "not a JSON object"},
-		{Hash(r, []byte("short"), "pin"), user(), "16 bytes"},
-		{Stamp(r, Fields{Op: "bio"}), user(), "already"},
-		{Stamp(r, Fields{Op: "a", Time: "a"}), user(), "two are named"},
-		{Rename(r, map[string]string{"a": "*"}), user(), "one * each"},
-		{Parallel(), user(), "at least one"},
+		{DropColumns(r, "id"), user(), "part of the key"},
+		{MaskColumns(r, "users.pni"), user(), `did you mean "users.pin"`},
+		{DropColumns(r, "Public.Users.bios"), user(), `did you mean "Public.Users.bio"`},
+		{MaskColumns(r, "id"), bare, "part of the key"},
+		{MaskColumns(r, "pin"), opaque, "not a JSON object"},
+		{must(AddFields(r, Fields{Op: "bio"})), user(), "already"},
 	} {
 		err := c.wrapper.OnEvents(t.Context(), []event.Event{c.event})
 		if !consumer.IsFatal(err) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "1234") || r.events != nil {
@@ -134,7 +130,7 @@ func TestRefusals(t *testing.T) {
 
 func TestRename(t *testing.T) {
 	r := &recorder{}
-	c := Rename(r, map[string]string{"public.*": "archive.*_old", "public.a": "x", "b": "c", "shop.*": "copy.*"})
+	c := must(RenameTables(r, map[string]string{"public.*": "archive.*_old", "public.a": "x", "b": "c", "shop.*": "copy.*"}))
 	for from, want := range map[string]string{"public.a": "x", "public.b": "public.c", "public.z": "archive.z_old", "b": "c", "other.a": "other.a"} {
 		if err := c.OnEvents(t.Context(), []event.Event{{Change: event.Change{Table: from}}}); err != nil || r.events[len(r.events)-1].Table != want {
 			t.Errorf("%s became %s, want %s: %v", from, r.events[len(r.events)-1].Table, want, err)
@@ -149,10 +145,10 @@ func TestRename(t *testing.T) {
 func TestSelection(t *testing.T) {
 	e := user()
 	for i, s := range []Selection{ // in pairs: one that matches, one that does not
-		{}, {Sources: []string{""}},
-		{Sources: []string{"shop"}, Tables: sources.Tables{"users"}}, {Tables: sources.Tables{"orders"}},
-		{Ops: []event.Op{event.Update}}, {Ops: []event.Op{event.Delete}},
-		{ExceptTables: sources.Tables{"orders"}}, {Tables: sources.Tables{"*"}, ExceptTables: sources.Tables{"u*"}},
+		{}, {OnlySources: []string{""}},
+		{OnlySources: []string{"shop"}, OnlyTables: sources.Tables{"users"}}, {OnlyTables: sources.Tables{"orders"}},
+		{OnlyOps: []event.Op{event.Update}}, {OnlyOps: []event.Op{event.Delete}},
+		{SkipTables: sources.Tables{"orders"}}, {OnlyTables: sources.Tables{"*"}, SkipTables: sources.Tables{"u*"}},
 	} {
 		if s.Match(&e) != (i%2 == 0) {
 			t.Errorf("%+v: got %v", s, s.Match(&e))
@@ -191,9 +187,9 @@ func TestFilterKeepsTransactionEnds(t *testing.T) {
 	}
 }
 
-func TestGapPassesNoWrapperUnheard(t *testing.T) {
+func TestGapPassesNoWrapperUnnoticed(t *testing.T) {
 	r := &recorder{}
-	for _, c := range []consumer.Consumer{Filter(r, Selection{}.Match), Drop(r), Parallel(r)} {
+	for _, c := range []consumer.Consumer{Filter(r, Selection{}.Match), DropColumns(r), must(Parallel(r))} {
 		if err := consumer.Notify(t.Context(), c, event.Notice{Kind: event.Gap}); !errors.Is(err, consumer.ErrGap) {
 			t.Errorf("%T: %v", c, err)
 		}
@@ -214,8 +210,8 @@ func TestWrappersKeepExactlyOnce(t *testing.T) {
 		return consumertest.Target{
 			New: func() consumer.Consumer {
 				sink := filesink.New(filesink.Config{Path: path})
-				c := Rename(Rename(sink, map[string]string{"x.*": "public.*"}), map[string]string{"public.*": "x.*"})
-				return closing{Filter(Stamp(Drop(c, "_op"), Fields{Op: "_op"}), Selection{}.Match).(*filter), sink}
+				c := must(RenameTables(must(RenameTables(sink, map[string]string{"x.*": "public.*"})), map[string]string{"public.*": "x.*"}))
+				return closing{Filter(must(AddFields(DropColumns(c, "_op"), Fields{Op: "_op"})), Selection{}.Match).(*filter), sink}
 			},
 			Events: func() ([]event.Event, error) {
 				lines, err := os.ReadFile(path)
@@ -226,4 +222,25 @@ func TestWrappersKeepExactlyOnce(t *testing.T) {
 			},
 		}
 	}})
+}
+
+func must(c consumer.Consumer, err error) consumer.Consumer {
+	if err != nil {
+		panic(err)
+	}
+	return c
+}
+
+func TestMistakesAreRefusedAtOnce(t *testing.T) {
+	refusal := func(_ consumer.Consumer, err error) error { return err }
+	for want, err := range map[string]error{
+		"16 bytes":      refusal(HashColumns(nil, []byte("short"), "pin")),
+		"two are named": refusal(AddFields(nil, Fields{Op: "a", Time: "a"})),
+		"one * each":    refusal(RenameTables(nil, map[string]string{"a": "*"})),
+		"at least one":  refusal(Parallel()),
+	} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 }

@@ -66,7 +66,7 @@ func (r *rig) startKafka() {
 		url += "&session_timeout=2s"
 	}
 	r.newSink = func(format string) apply.Destination {
-		return kafkasink.New(kafkasink.Config{URL: k.URL, Format: format})
+		return kafkasink.New(kafkasink.Config{URL: k.URL + "&format=" + format})
 	}
 	r.join = func(group string) (apply.Broker, func(string) string) {
 		g, err := kafkaconn.NewGroup(url, k.Prefix+group)
@@ -89,7 +89,7 @@ func (r *rig) startNATS() {
 	n := brokertest.StartNATS(r.T)
 	r.Broker = &n.Broker
 	r.newSink = func(format string) apply.Destination {
-		return natssink.New(natssink.Config{URL: n.URL, Format: format})
+		return natssink.New(natssink.Config{URL: n.URL + "&format=" + format})
 	}
 	r.join = func(group string) (apply.Broker, func(string) string) {
 		g, err := natsconn.NewGroup(n.URL+"&session_timeout=2s", group)

@@ -13,10 +13,9 @@ import (
 
 const version = 1
 
-// An encoder writes the walrill format, or if plain the json format.
+// An encoder writes the walrill format.
 type encoder struct {
 	prefix string
-	plain  bool
 	tables map[string]*table
 	out    [1]Message
 }
@@ -30,7 +29,7 @@ type table struct {
 	txJSON     []byte
 }
 
-func (*encoder) EncodeNotice(n event.Notice) ([]Message, error) { return nil, consumer.Unheard(n) }
+func (*encoder) EncodeNotice(n event.Notice) ([]Message, error) { return nil, consumer.IgnoreNotice(n) }
 func (*encoder) InTransaction() bool                            { return false }
 func (*encoder) Reset()                                         {}
 
@@ -45,11 +44,7 @@ func (enc *encoder) Encode(e *event.Event) (_ []Message, err error) {
 		dst = nil
 	}
 	m := Message{Topic: t.topic}
-	if enc.plain {
-		m.Key, m.Value = e.Key, append(openLine(dst, e), '}')
-	} else {
-		m.Value, err = t.appendEvent(dst, e)
-	}
+	m.Value, err = t.appendEvent(dst, e)
 	enc.out[0] = m
 	return enc.out[:], err
 }

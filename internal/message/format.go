@@ -3,12 +3,12 @@ package message
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/walrill/walrill/consumer"
-	"github.com/walrill/walrill/consumer/debezium"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/dbz"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/topic"
 )
@@ -24,9 +24,9 @@ const (
 const DefaultPrefix = "walrill"
 
 // A Message is one record for a broker, in any format.
-type Message = debezium.Message
+type Message = dbz.Message
 
-// An Encoder is as [debezium.Encoder].
+// An Encoder is as [dbz.Encoder].
 type Encoder interface {
 	Encode(*event.Event) ([]Message, error)
 	EncodeNotice(event.Notice) ([]Message, error)
@@ -36,66 +36,55 @@ type Encoder interface {
 
 // Config says which messages a sink sends.
 type Config struct {
-	Format   string
-	Prefix   string
-	Debezium debezium.Config
+	Format consumer.Format // once read, nil is the walrill format
+	Prefix string
+}
+
+// Defaults is what a broker's sink sends unless it is told otherwise.
+type Defaults struct {
+	Format  string // by name
+	Wrapper string // of the debezium format
 }
 
 // Read fills what c leaves unset from q, and then from the defaults.
-func (c *Config) Read(q *params.Query, defaultFormat string) error {
-	format, prefix := defaultFormat, DefaultPrefix
-	params.Choice(q, "format", &format, Debezium, Walrill, JSON)
+func (c *Config) Read(q *params.Query, d Defaults) (err error) {
+	name, prefix := d.Format, DefaultPrefix
+	params.Choice(q, "format", &name, Debezium, Walrill, JSON)
 	q.String("prefix", &prefix)
-	c.Format, c.Prefix = cmp.Or(c.Format, format), cmp.Or(c.Prefix, c.Debezium.Prefix, prefix)
-	switch c.Format {
-	case Debezium:
-		c.Debezium.Prefix = c.Prefix
-		if err := ReadDebezium(q, &c.Debezium); err != nil {
-			return err
-		}
-	case Walrill, JSON:
+	if c.Format == nil {
+		c.Format = map[string]consumer.Format{Debezium: dbz.New(dbz.Config{}), JSON: consumer.JSON{}}[name]
+	}
+	if given, ok := c.Format.(*dbz.Encoder); ok {
+		config := given.Config()
+		err = config.Read(q)
+		prefix = cmp.Or(c.Prefix, config.Prefix, prefix)
+		config.Prefix, config.Wrapper = prefix, cmp.Or(config.Wrapper, d.Wrapper)
+		c.Format = dbz.New(config)
+	}
+	c.Prefix = cmp.Or(c.Prefix, prefix)
+	return errors.Join(err, topic.CheckName("prefix", c.Prefix))
+}
+
+// IsWalrill reports whether a Config that has been read has the walrill format.
+func (c Config) IsWalrill() bool { return c.Format == nil }
+
+// Encoder returns the encoder of a Config that has been read.
+func (c Config) Encoder() Encoder {
+	switch f := c.Format.(type) {
+	case nil:
+		return &encoder{prefix: c.Prefix, tables: map[string]*table{}}
+	case *dbz.Encoder:
+		return f
 	default:
-		return fmt.Errorf("the format %q is not %s, %s or %s", c.Format, Debezium, Walrill, JSON)
+		return newLineEncoder(f, c.Prefix)
 	}
-	return topic.CheckName("prefix", c.Prefix)
-}
-
-// ReadDebezium fills what c leaves unset from q, all but the prefix.
-func ReadDebezium(q *params.Query, c *debezium.Config) error {
-	var u debezium.Config
-	params.Choice(q, "wrapper", &u.Wrapper, debezium.WithSchema, debezium.PayloadOnly)
-	params.Choice(q, "decimals", &u.Decimals, debezium.Precise, debezium.Double, debezium.String)
-	q.String("placeholder", &u.Placeholder)
-	q.Map("default", &u.Defaults)
-	c.Wrapper, c.Decimals, c.Placeholder = cmp.Or(c.Wrapper, u.Wrapper), cmp.Or(c.Decimals, u.Decimals), cmp.Or(c.Placeholder, u.Placeholder)
-	if c.Defaults == nil {
-		c.Defaults = u.Defaults
-	}
-	flag := func(name string, byDefault bool) bool {
-		q.Bool(name, &byDefault)
-		return byDefault
-	}
-	c.NoTombstones = !flag("tombstones", true) || c.NoTombstones
-	c.PreciseUnsigned = flag("precise_unsigned", false) || c.PreciseUnsigned
-	c.Truncates = flag("truncates", false) || c.Truncates
-	c.Transactions = flag("transactions", false) || c.Transactions
-	c.Heartbeats = flag("heartbeats", false) || c.Heartbeats
-	return c.Validate()
-}
-
-// NewEncoder returns the encoder of a Config that has been read.
-func (c Config) NewEncoder() Encoder {
-	if c.Format == Debezium {
-		return debezium.New(c.Debezium)
-	}
-	return &encoder{prefix: c.Prefix, plain: c.Format == JSON, tables: map[string]*table{}}
 }
 
 // Encode returns e's messages, or a permanent error that names e.
 func Encode(enc Encoder, e *event.Event) ([]Message, error) {
 	messages, err := enc.Encode(e)
 	if err != nil {
-		return nil, consumer.Permanent(fmt.Errorf("format the event at %d of table %q: %w", e.Position, e.Table, err))
+		return nil, lines.Unwritable(e, err)
 	}
 	return messages, nil
 }

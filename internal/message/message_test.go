@@ -26,7 +26,7 @@ func fullEvent() event.Event {
 }
 
 func encodeOne(t rapid.TB, e event.Event) []byte {
-	messages, err := Config{Format: Walrill, Prefix: "p"}.NewEncoder().Encode(&e)
+	messages, err := Config{Prefix: "p"}.Encoder().Encode(&e)
 	if err != nil {
 		t.Fatal(err)
 	}

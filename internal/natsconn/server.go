@@ -168,7 +168,7 @@ func (s *Server) Explain(err error) error {
 	case code == codeSubjectsOverlap:
 		remedy = "choose another prefix, or name the stream that has it with stream="
 	case code == codeNoCluster, code == codeInvalidConfig, code == codeMaxBytesRequired:
-		remedy = "check the replicas, max_age and max_bytes parameters, or create the stream by hand"
+		remedy = "check the replicas, max_age and max_stream_bytes parameters, or create the stream by hand"
 	case code == jetstream.JSErrCodeJetStreamNotEnabledForAccount:
 		remedy = "enable JetStream for this account"
 	case errors.Is(err, nats.ErrNoResponders):

@@ -1,22 +1,24 @@
 package debezium
 
 import (
-	"cmp"
-	"encoding/json"
-	"fmt"
+	"maps"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/dbz"
 )
 
 // Config holds the settings that shape Debezium's output. The zero value has
 // Debezium's defaults.
 type Config struct {
 	// Prefix starts every topic's name and is the source's name in each value,
-	// as topic.prefix. It is the event's source by default.
+	// as topic.prefix. By default it is a broker's prefix, and elsewhere the
+	// event's source.
 	Prefix string
 	// Wrapper says whether keys and values carry their schema, as the JSON
 	// converter's schemas.enable. By default they do in Kafka, and not elsewhere.
 	Wrapper Wrapper
-	// Decimals is decimal.handling.mode; Precise by default.
-	Decimals DecimalMode
+	// Decimals is decimal.handling.mode; DecimalsPrecise by default.
+	Decimals Decimals
 	// PreciseUnsigned makes a decimal of an unsigned 64-bit integer. Otherwise
 	// those of 2^63 and up come out negative, as they do from Debezium.
 	PreciseUnsigned bool
@@ -39,32 +41,34 @@ type Wrapper string
 
 // The wrappers.
 const (
-	WithSchema  Wrapper = "schema"
-	PayloadOnly Wrapper = "none"
+	WrapperSchema Wrapper = "schema"
+	WrapperNone   Wrapper = "none"
 )
 
-// DecimalMode is how decimals are written.
-type DecimalMode string
+// Decimals is how decimals are written.
+type Decimals string
 
-// The decimal modes.
+// The ways to write a decimal.
 const (
-	Precise DecimalMode = "precise" // the unscaled number's bytes, in base64
-	Double  DecimalMode = "double"  // a float, which may lose digits
-	String  DecimalMode = "string"  // every digit, in quotes
+	DecimalsPrecise Decimals = "precise" // the unscaled number's bytes, in base64
+	DecimalsDouble  Decimals = "double"  // a float, which may lose digits
+	DecimalsString  Decimals = "string"  // every digit, in quotes
 )
 
 // Validate reports a mistake in c.
-func (c Config) Validate() error {
-	if w := cmp.Or(c.Wrapper, WithSchema); w != WithSchema && w != PayloadOnly {
-		return fmt.Errorf("debezium: the wrapper %q is neither %s nor %s", w, WithSchema, PayloadOnly)
+func (c Config) Validate() error { return c.internal().Validate() }
+
+// New returns the format, for one consumer. If config is not valid, delivery
+// ends at the first event with an error that says why.
+//
+// The time of processing in a value is when the event entered the log, so an
+// event that is delivered twice reads the same both times.
+func New(config Config) consumer.Format { return dbz.New(*config.internal()) }
+
+func (c Config) internal() *dbz.Config {
+	return &dbz.Config{
+		Prefix: c.Prefix, Wrapper: string(c.Wrapper), Decimals: string(c.Decimals), Placeholder: c.Placeholder,
+		Defaults: maps.Clone(c.Defaults), PreciseUnsigned: c.PreciseUnsigned,
+		NoTombstones: c.NoTombstones, Truncates: c.Truncates, Transactions: c.Transactions, Heartbeats: c.Heartbeats,
 	}
-	if d := cmp.Or(c.Decimals, Precise); d != Precise && d != Double && d != String {
-		return fmt.Errorf("debezium: the decimal mode %q is not %s, %s or %s", d, Precise, Double, String)
-	}
-	for column, value := range c.Defaults {
-		if !json.Valid([]byte(value)) {
-			return fmt.Errorf("debezium: the default of %s, %q, is not JSON; copy it from one of Debezium's messages", column, value)
-		}
-	}
-	return nil
 }

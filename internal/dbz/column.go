@@ -1,4 +1,4 @@
-package debezium
+package dbz
 
 import (
 	"bytes"
@@ -64,7 +64,7 @@ func (c *Config) mapType(system string, from event.Column) column {
 	case event.Decimal:
 		return c.mapDecimal(from)
 	case event.Bytes:
-		return column{schema: required("bytes", ""), convert: appendAsIs, zero: `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.Placeholder))}
+		return column{schema: required("bytes", ""), convert: appendAsIs, zero: `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.placeholder()))}
 	case event.Bits:
 		return c.mapBits(from.Precision)
 	case event.Date, event.Time, event.TimeTZ, event.Timestamp, event.TimestampTZ, event.Interval:
@@ -101,7 +101,7 @@ func (c *Config) mapType(system string, from event.Column) column {
 }
 
 func (c *Config) text(s connectSchema, convert converter) column {
-	return column{schema: s, convert: convert, zero: `""`, unavailable: jsonx.AppendString(nil, c.Placeholder)}
+	return column{schema: s, convert: convert, zero: `""`, unavailable: jsonx.AppendString(nil, c.placeholder())}
 }
 
 func appendAsIs(dst, value []byte) ([]byte, error) { return append(dst, value...), nil }
@@ -136,7 +136,7 @@ func (c *Config) mapBits(length int) column {
 	var packed []byte
 	return column{
 		schema: logical("bytes", dataTypes+"Bits", [2]string{"length", limit}),
-		zero:   `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.Placeholder)),
+		zero:   `""`, unavailable: jsonx.AppendBytes(nil, []byte(c.placeholder())),
 		convert: func(dst, value []byte) ([]byte, error) {
 			bits := bare(value)
 			packed = append(packed[:0], make([]byte, (len(bits)+7)/8)...)
@@ -181,7 +181,7 @@ func (c *Config) mapArray(system string, from event.Column) column {
 	}
 	if of.Type == event.Int {
 		to.unavailable = []byte{'['}
-		for i, b := range []byte(c.Placeholder) {
+		for i, b := range []byte(c.placeholder()) {
 			to.unavailable = strconv.AppendInt(comma(to.unavailable, i), int64(b), 10)
 		}
 		to.unavailable = append(to.unavailable, ']')

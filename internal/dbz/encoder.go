@@ -1,8 +1,7 @@
-package debezium
+package dbz
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"strconv"
 
@@ -28,9 +27,6 @@ type Header struct {
 
 // An Encoder turns the events of one consumer into messages or lines. It is
 // not safe for concurrent use.
-//
-// The time of processing in a value is when the event entered the log, so an
-// event that is delivered twice reads the same both times.
 type Encoder struct {
 	config  Config
 	invalid error
@@ -49,11 +45,13 @@ type tableName struct{ source, table string }
 
 // New returns an Encoder. If c is not valid, every call says so.
 func New(c Config) *Encoder {
-	c.Placeholder = cmp.Or(c.Placeholder, "__debezium_unavailable_value")
 	enc := &Encoder{config: c, invalid: c.Validate(), tables: map[tableName]*table{}, tx: transaction{counts: map[string]int64{}}}
 	enc.txKey, enc.txValue = c.transactionWrappings()
 	return enc
 }
+
+// Config returns what New was given.
+func (enc *Encoder) Config() Config { return enc.config }
 
 // Encode returns e's messages, which are valid until the next call.
 func (enc *Encoder) Encode(e *event.Event) ([]Message, error) {
@@ -72,14 +70,14 @@ func (enc *Encoder) Encode(e *event.Event) ([]Message, error) {
 	return enc.out, nil
 }
 
-// EncodeNotice returns a heartbeat's message if those are wanted, and treats
-// any other notice as [consumer.Unheard].
+// EncodeNotice returns a heartbeat's message if those are wanted, and passes
+// any other notice to [consumer.IgnoreNotice].
 func (enc *Encoder) EncodeNotice(n event.Notice) ([]Message, error) {
 	if err := enc.start(); err != nil {
 		return nil, err
 	}
 	if n.Kind != event.Heartbeat || !enc.config.Heartbeats {
-		return nil, consumer.Unheard(n)
+		return nil, consumer.IgnoreNotice(n)
 	}
 	prefix := enc.config.prefix(n.Source)
 	wrap := enc.config.wrapping(structure(commonTypes+"ServerNameKey", 1, required("string", "serverName")))

@@ -38,20 +38,3 @@ func (w *editor) Resume(ctx context.Context) (event.Cursor, error) {
 func (w *editor) OnNotice(ctx context.Context, n event.Notice) error {
 	return consumer.Notify(ctx, w.next, n)
 }
-
-// A refusal stands in for a wrapper that was set up wrongly.
-type refusal struct{ err error }
-
-func refuse(format string, args ...any) refusal {
-	return refusal{consumer.Fatal(fmt.Errorf(format, args...))}
-}
-
-func (r refusal) OnEvents(context.Context, []event.Event) error { return r.err }
-func (r refusal) Resume(context.Context) (event.Cursor, error)  { return "", r.err }
-
-// Err returns the mistake that a wrapper of this package was set up with, or
-// nil, for a program that wants to know before it starts delivery.
-func Err(c consumer.Consumer) error {
-	r, _ := c.(refusal)
-	return r.err
-}

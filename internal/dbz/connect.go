@@ -1,4 +1,4 @@
-package debezium
+package dbz
 
 import (
 	"strconv"
@@ -87,7 +87,7 @@ func comma(dst []byte, i int) []byte {
 type wrapping []byte
 
 func (c *Config) wrapping(s connectSchema) wrapping {
-	if c.Wrapper != WithSchema {
+	if c.Wrapper != WrapperSchema {
 		return nil
 	}
 	return append(s.appendJSON([]byte(`{"schema":`)), `,"payload":`...)

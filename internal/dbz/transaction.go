@@ -1,4 +1,4 @@
-package debezium
+package dbz
 
 import (
 	"strconv"

@@ -1,4 +1,4 @@
-package debezium
+package dbz
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 
 // mapHstore makes a string of JSON from PostgreSQL's "a"=>"1", "b"=>NULL.
 func (c *Config) mapHstore() column {
-	placeholder := jsonx.AppendString(nil, c.Placeholder)
+	placeholder := jsonx.AppendString(nil, c.placeholder())
 	return column{
 		schema: logical("string", dataTypes+"Json"), zero: `"{}"`, convert: appendHstore,
 		unavailable: jsonx.AppendString(nil, fmt.Appendf(nil, "{%s:%[1]s}", placeholder)),

@@ -1,4 +1,4 @@
-package debezium
+package dbz
 
 import (
 	"bytes"
@@ -61,9 +61,9 @@ func appendFloat(dst, value []byte) ([]byte, error) {
 
 func (c *Config) mapDecimal(from event.Column) column {
 	switch {
-	case c.Decimals == Double:
+	case c.Decimals == DecimalsDouble:
 		return column{schema: required("double", ""), zero: "0.0", convert: appendDecimalAsDouble}
-	case c.Decimals == String:
+	case c.Decimals == DecimalsString:
 		to := c.text(required("string", ""), appendDecimalAsString)
 		to.zero = `"0"`
 		return to

@@ -11,7 +11,7 @@ import (
 	"github.com/walrill/walrill/internal/jsonx"
 )
 
-// Fields names the columns that [Stamp] adds. One left empty is not added.
+// Fields names the columns that [AddFields] adds. One left empty is not added.
 type Fields struct {
 	Op       string // text: insert, update, delete or read
 	TxID     string // text: the source's transaction, or NULL
@@ -20,11 +20,11 @@ type Fields struct {
 	Position string // an integer: the position in the log
 }
 
-// Stamp adds technical columns to After and to the schema. A Delete has them
+// AddFields adds technical columns to After and to the schema. A Delete has them
 // in Before, unless its table has no key and Before is all that finds the row.
 //
 // A row that has such a column already, or is no JSON object, is a fatal error.
-func Stamp(c consumer.Consumer, f Fields) consumer.Consumer {
+func AddFields(c consumer.Consumer, f Fields) (consumer.Consumer, error) {
 	s := &stamper{}
 	for _, field := range []stamp{
 		{event.Column{Name: f.Op}, appendOp},
@@ -34,14 +34,14 @@ func Stamp(c consumer.Consumer, f Fields) consumer.Consumer {
 		{event.Column{Name: f.Position, Type: event.Int, Precision: 64}, appendPosition},
 	} {
 		if s.has(field.column.Name) {
-			return refuse("technical fields: two are named %q", field.column.Name)
+			return nil, fmt.Errorf("add fields: two are named %q", field.column.Name)
 		}
 		if field.column.Name != "" {
 			field.column.Nullable = true // a target's older rows have none
 			s.stamps = append(s.stamps, field)
 		}
 	}
-	return &editor{next: c, name: "technical fields", edit: s.edit, reset: func() { s.bytes = columns.Recycle(s.bytes) }}
+	return &editor{next: c, name: "add fields", edit: s.edit, reset: func() { s.bytes = columns.Recycle(s.bytes) }}, nil
 }
 
 type stamp struct {

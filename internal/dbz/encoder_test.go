@@ -1,4 +1,4 @@
-package debezium_test
+package dbz_test
 
 import (
 	"encoding/base64"
@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/walrill/walrill/consumer"
-	"github.com/walrill/walrill/consumer/debezium"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/dbz"
 )
 
 var logged = time.UnixMilli(1700000001000)
@@ -29,7 +29,7 @@ func orders(op event.Op, key, before, after string) *event.Event {
 	}}
 }
 
-func encode(t *testing.T, enc *debezium.Encoder, e *event.Event) []debezium.Message {
+func encode(t *testing.T, enc *dbz.Encoder, e *event.Event) []dbz.Message {
 	t.Helper()
 	messages, err := enc.Encode(e)
 	if err != nil {
@@ -61,7 +61,7 @@ func at(value []byte, path ...string) []byte {
 }
 
 func TestEnvelope(t *testing.T) {
-	m := encode(t, debezium.New(debezium.Config{}), orders(event.Insert, `{"id":7}`, "", `{"n":1,"id":7}`))[0]
+	m := encode(t, dbz.New(dbz.Config{}), orders(event.Insert, `{"id":7}`, "", `{"n":1,"id":7}`))[0]
 	equal(t, m.Topic, "shop.public.orders")
 	equal(t, m.Key, `{"id":7}`)
 	equal(t, m.Value, `{"before":null,"after":{"id":7,"n":1,"note":null},"source":{"version":"3.2.0.Final","connector":"postgresql",`+
@@ -73,7 +73,7 @@ func TestEnvelope(t *testing.T) {
 func TestMySQLSource(t *testing.T) {
 	e := orders(event.Read, `{"id":7}`, "", `{"id":7}`)
 	e.Schema.System, e.Tx, e.Place, e.Snapshot = "mysql", nil, event.Place{Name: "bin.3", Offset: 157}, event.SnapshotLast|event.SnapshotTableLast
-	equal(t, at(encode(t, debezium.New(debezium.Config{Prefix: "p"}), e)[0].Value, "source"),
+	equal(t, at(encode(t, dbz.New(dbz.Config{Prefix: "p"}), e)[0].Value, "source"),
 		`{"version":"3.2.0.Final","connector":"mysql","name":"p","ts_ms":1700000001000,"snapshot":"last","db":"db","sequence":null,`+
 			`"ts_us":1700000001000000,"ts_ns":1700000001000000000,"table":"orders","server_id":0,"gtid":null,"file":"bin.3","pos":157,`+
 			`"row":0,"thread":null,"query":null}`)
@@ -81,14 +81,14 @@ func TestMySQLSource(t *testing.T) {
 
 func TestWrappedKey(t *testing.T) {
 	e := orders(event.Insert, `{"id":2}`, "", `{"id":2}`)
-	c := debezium.Config{Prefix: "pg", Wrapper: debezium.WithSchema}
-	equal(t, encode(t, debezium.New(c), e)[0].Key,
+	c := dbz.Config{Prefix: "pg", Wrapper: dbz.WrapperSchema}
+	equal(t, encode(t, dbz.New(c), e)[0].Key,
 		`{"schema":{"type":"struct","fields":[{"type":"int32","optional":false,"field":"id"}],"optional":false,"name":"pg.public.orders.Key"},"payload":{"id":2}}`)
 	c.Defaults = map[string]string{"public.orders.id": "0"}
-	equal(t, at(encode(t, debezium.New(c), e)[0].Key, "schema", "fields"), `[{"type":"int32","optional":false,"default":0,"field":"id"}]`)
+	equal(t, at(encode(t, dbz.New(c), e)[0].Key, "schema", "fields"), `[{"type":"int32","optional":false,"default":0,"field":"id"}]`)
 }
 
-func outline(messages []debezium.Message) string {
+func outline(messages []dbz.Message) string {
 	var lines []string
 	for _, m := range messages {
 		line := fmt.Sprintf("%s %s %s %s %s", m.Key, at(m.Value, "op"), at(m.Value, "before"), at(m.Value, "after"), m.Headers)
@@ -103,16 +103,16 @@ func TestOperations(t *testing.T) {
 	keyless := orders(event.Delete, "", `{"id":7,"n":2}`, "")
 	keyless.Schema.Key = nil
 	for name, c := range map[string]struct {
-		config debezium.Config
+		config dbz.Config
 		event  *event.Event
 		want   string
 	}{
 		"delete":        {event: orders(event.Delete, `{"id":7}`, "", ""), want: `{"id":7} "d" {"id":7,"n":0,"note":null} null` + "\n" + `{"id":7}`},
-		"no tombstones": {debezium.Config{NoTombstones: true}, orders(event.Delete, `{"id":7}`, "", ""), `{"id":7} "d" {"id":7,"n":0,"note":null} null`},
+		"no tombstones": {dbz.Config{NoTombstones: true}, orders(event.Delete, `{"id":7}`, "", ""), `{"id":7} "d" {"id":7,"n":0,"note":null} null`},
 		"keyless":       {event: keyless, want: `"d" {"id":7,"n":2,"note":null} null`},
 		"toast":         {event: toast, want: `{"id":7} "u" null {"id":7,"n":2,"note":"__debezium_unavailable_value"}`},
 		"skip truncate": {event: orders(event.Truncate, "", "", "")},
-		"truncate":      {debezium.Config{Truncates: true}, orders(event.Truncate, "", "", ""), `"t" null null`},
+		"truncate":      {dbz.Config{Truncates: true}, orders(event.Truncate, "", "", ""), `"t" null null`},
 		"same key": {
 			event: orders(event.Update, `{"id":7}`, `{"id":7,"n":1}`, `{"id":7,"n":2}`),
 			want:  `{"id":7} "u" {"id":7,"n":1,"note":null} {"id":7,"n":2,"note":null}`,
@@ -124,9 +124,9 @@ func TestOperations(t *testing.T) {
 		"host bytes": {event: &event.Event{Change: event.Change{Op: event.Insert, After: []byte{0xff}}}, want: `"c" null "/w=="`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			equal(t, outline(encode(t, debezium.New(c.config), c.event)), c.want)
-			c.config.Wrapper = debezium.WithSchema
-			for _, m := range encode(t, debezium.New(c.config), c.event) {
+			equal(t, outline(encode(t, dbz.New(c.config), c.event)), c.want)
+			c.config.Wrapper = dbz.WrapperSchema
+			for _, m := range encode(t, dbz.New(c.config), c.event) {
 				conforms(t, m)
 			}
 		})
@@ -141,7 +141,7 @@ type schema struct {
 }
 
 // conforms checks a wrapped message's payloads as Connect's converter would.
-func conforms(t *testing.T, m debezium.Message) {
+func conforms(t *testing.T, m dbz.Message) {
 	t.Helper()
 	for _, text := range [][]byte{m.Key, m.Value} {
 		var wrapped struct {
@@ -196,7 +196,7 @@ func TestTypes(t *testing.T) {
 	money := col{Type: event.Decimal, Precision: 10, Scale: 1}
 	unsigned := col{Type: event.Int, Precision: 64, Unsigned: true}
 	for _, c := range []struct {
-		config           debezium.Config
+		config           dbz.Config
 		system           string
 		column           col
 		value, want, typ string
@@ -206,16 +206,16 @@ func TestTypes(t *testing.T) {
 		{column: col{Type: event.Int, Precision: 32, Unsigned: true}, value: "1", want: "1", typ: "int64"},
 		{column: col{Type: event.Int, Precision: 16, Native: "year"}, value: "2024", want: "2024", typ: "int32 time.Year"},
 		{column: unsigned, value: "18446744073709551615", want: "-1", typ: "int64"},
-		{config: debezium.Config{PreciseUnsigned: true}, column: unsigned, value: "18446744073709551615", want: `"AP//////////"`, typ: "bytes connect.data.Decimal"},
+		{config: dbz.Config{PreciseUnsigned: true}, column: unsigned, value: "18446744073709551615", want: `"AP//////////"`, typ: "bytes connect.data.Decimal"},
 		{column: col{Type: event.Float, Precision: 32}, value: "3", want: "3.0", typ: "float"},
 		{column: col{Type: event.Float, Precision: 64}, value: `"NaN"`, want: `"NaN"`, typ: "double"},
 		{column: money, value: "1.1", want: `"Cw=="`, typ: "bytes connect.data.Decimal"},
 		{column: money, value: `"NaN"`, want: `"AA=="`},
 		{column: col{Type: event.Decimal, Precision: 3, Scale: -2}, value: "1100", want: `"Cw=="`},
 		{column: col{Type: event.Decimal}, value: "1.10", want: `{"scale":2,"value":"bg=="}`, typ: "struct data.VariableScaleDecimal"},
-		{config: debezium.Config{Decimals: debezium.Double}, column: money, value: "12.50", want: "12.5", typ: "double"},
-		{config: debezium.Config{Decimals: debezium.String}, column: money, value: "12.50", want: `"12.50"`, typ: "string"},
-		{config: debezium.Config{Decimals: debezium.String}, column: money, value: `"NaN"`, want: `"NAN"`},
+		{config: dbz.Config{Decimals: dbz.DecimalsDouble}, column: money, value: "12.50", want: "12.5", typ: "double"},
+		{config: dbz.Config{Decimals: dbz.DecimalsString}, column: money, value: "12.50", want: `"12.50"`, typ: "string"},
+		{config: dbz.Config{Decimals: dbz.DecimalsString}, column: money, value: `"NaN"`, want: `"NAN"`},
 		{column: col{Type: event.Date}, value: `"1969-12-31"`, want: "-1", typ: "int32 time.Date"},
 		{column: col{Type: event.Date}, value: `"0001-12-31 BC"`, want: "-719163"},
 		{column: col{Type: event.Date}, value: `"10000-01-01"`, want: "2932897"},
@@ -246,8 +246,8 @@ func TestTypes(t *testing.T) {
 		{column: col{Type: event.Struct, Fields: []col{{Name: "d", Type: event.Date}}}, value: `{"d":"1970-01-03"}`, want: `{"d":2}`, typ: "struct"},
 	} {
 		t.Run(c.column.Type.String()+" "+c.value, func(t *testing.T) {
-			c.config.Wrapper = debezium.WithSchema
-			m := encode(t, debezium.New(c.config), oneColumn(c.system, c.column, c.value))[0]
+			c.config.Wrapper = dbz.WrapperSchema
+			m := encode(t, dbz.New(c.config), oneColumn(c.system, c.column, c.value))[0]
 			conforms(t, m)
 			equal(t, at(m.Value, "payload", "after", "c"), c.want)
 			var s schema
@@ -266,7 +266,7 @@ func TestBadValuesNameTheirColumn(t *testing.T) {
 		`"soon"`: {Type: event.Date}, `"x"`: {Type: event.Decimal}, `1.25`: {Type: event.Decimal, Precision: 3, Scale: 1},
 		`1e999999999`: {Type: event.Decimal, Precision: 3}, `"P1X"`: {Type: event.Interval}, `"12"`: {Type: event.Bits}, `5`: {Type: event.Array},
 	} {
-		if _, err := debezium.New(debezium.Config{}).Encode(oneColumn("", column, value)); err == nil || !strings.Contains(err.Error(), `column "c"`) {
+		if _, err := dbz.New(dbz.Config{}).Encode(oneColumn("", column, value)); err == nil || !strings.Contains(err.Error(), `column "c"`) {
 			t.Errorf("%s as %v: %v", value, column.Type, err)
 		}
 	}
@@ -275,7 +275,7 @@ func TestBadValuesNameTheirColumn(t *testing.T) {
 func TestDecimalsReadBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringMatching(`-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,4})?`).Draw(t, "decimal")
-		messages, err := debezium.New(debezium.Config{}).Encode(oneColumn("", event.Column{Type: event.Decimal, Precision: 40, Scale: 4}, text))
+		messages, err := dbz.New(dbz.Config{}).Encode(oneColumn("", event.Column{Type: event.Decimal, Precision: 40, Scale: 4}, text))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -294,7 +294,7 @@ func TestDecimalsReadBack(t *testing.T) {
 }
 
 func TestTransactions(t *testing.T) {
-	enc := debezium.New(debezium.Config{Transactions: true, Wrapper: debezium.WithSchema})
+	enc := dbz.New(dbz.Config{Transactions: true, Wrapper: dbz.WrapperSchema})
 	first, second, cut := orders(event.Insert, `{"id":1}`, "", `{"id":1}`), orders(event.Insert, `{"id":2}`, "", `{"id":2}`), orders(event.Delete, `{"id":1}`, "", "")
 	first.TxEnd, second.Table, cut.TxEnd, cut.Tx.ID = false, "public.other", false, "699"
 	var got []string
@@ -319,10 +319,10 @@ func TestTransactions(t *testing.T) {
 
 func TestNotices(t *testing.T) {
 	beat := event.Notice{Kind: event.Heartbeat, Source: "shop", Time: logged}
-	if messages, err := debezium.New(debezium.Config{}).EncodeNotice(beat); len(messages) > 0 || err != nil {
+	if messages, err := dbz.New(dbz.Config{}).EncodeNotice(beat); len(messages) > 0 || err != nil {
 		t.Errorf("unasked, a heartbeat gave %v, %v", messages, err)
 	}
-	enc := debezium.New(debezium.Config{Heartbeats: true})
+	enc := dbz.New(dbz.Config{Heartbeats: true})
 	messages, err := enc.EncodeNotice(beat)
 	equal(t, fmt.Sprintf("%s %v", messages, err), `[{__debezium-heartbeat.shop {"serverName":"shop"} {"ts_ms":1700000001000} []}] <nil>`)
 	if _, err := enc.AppendNotice(nil, event.Notice{Kind: event.Gap}); !errors.Is(err, consumer.ErrGap) {
@@ -331,7 +331,7 @@ func TestNotices(t *testing.T) {
 }
 
 func TestLinesHaveNoTombstones(t *testing.T) {
-	lines, err := debezium.New(debezium.Config{}).AppendEvent(nil, orders(event.Update, `{"id":8}`, `{"id":7}`, `{"id":8}`))
+	lines, err := dbz.New(dbz.Config{}).AppendEvent(nil, orders(event.Update, `{"id":8}`, `{"id":7}`, `{"id":8}`))
 	if err != nil || strings.Count(string(lines), "\n") != 2 || strings.Count(string(lines), `{"before":`) != 2 {
 		t.Errorf("got %s, %v", lines, err)
 	}
@@ -339,7 +339,7 @@ func TestLinesHaveNoTombstones(t *testing.T) {
 
 func TestDocumentsKeepTheDatabasesText(t *testing.T) {
 	for _, nullable := range []bool{false, true} {
-		enc := debezium.New(debezium.Config{})
+		enc := dbz.New(dbz.Config{})
 		e := oneColumn("postgres", event.Column{Type: event.JSON, Nullable: nullable}, "null")
 		e.Op, e.Before = event.Update, []byte(`{"c":{"a":1}}`)
 		e.Verbatim = []event.Verbatim{{Column: "c", Text: []byte("null")}, {Image: event.ImageBefore, Column: "c", Text: []byte(`{"a":  1}`)}}
@@ -353,7 +353,7 @@ func TestDocumentsKeepTheDatabasesText(t *testing.T) {
 func TestIncrementalSnapshotHasNoLSN(t *testing.T) {
 	e := orders(event.Read, `{"id":7}`, "", `{"id":7}`)
 	e.Snapshot = event.SnapshotIncremental
-	source := at(encode(t, debezium.New(debezium.Config{}), e)[0].Value, "source")
+	source := at(encode(t, dbz.New(dbz.Config{}), e)[0].Value, "source")
 	equal(t, fmt.Sprintf("%s %s %s", at(source, "snapshot"), at(source, "txId"), at(source, "lsn")), `"incremental" null null`)
 }
 
@@ -364,7 +364,7 @@ func TestHstore(t *testing.T) {
 		if e.Unchanged = unchanged; len(unchanged) > 0 {
 			e.After = []byte("{}")
 		}
-		messages, err := debezium.New(debezium.Config{Placeholder: "?"}).Encode(e)
+		messages, err := dbz.New(dbz.Config{Placeholder: "?"}).Encode(e)
 		if err == nil {
 			err = json.Unmarshal(at(messages[0].Value, "after", "c"), &object)
 		}

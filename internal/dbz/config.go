@@ -1,0 +1,70 @@
+package dbz
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/walrill/walrill/internal/params"
+)
+
+// Config is debezium.Config, which documents the fields.
+type Config struct {
+	Prefix, Wrapper, Decimals, Placeholder string
+	Defaults                               map[string]string
+
+	PreciseUnsigned, NoTombstones, Truncates, Transactions, Heartbeats bool
+}
+
+// The values of Wrapper and Decimals.
+const (
+	WrapperSchema = "schema"
+	WrapperNone   = "none"
+
+	DecimalsPrecise = "precise"
+	DecimalsDouble  = "double"
+	DecimalsString  = "string"
+)
+
+// Read fills what c leaves unset from q, all but the prefix, and validates it.
+func (c *Config) Read(q *params.Query) error {
+	var u Config
+	params.Choice(q, "wrapper", &u.Wrapper, WrapperSchema, WrapperNone)
+	params.Choice(q, "decimals", &u.Decimals, DecimalsPrecise, DecimalsDouble, DecimalsString)
+	q.String("placeholder", &u.Placeholder)
+	q.Map("defaults", &u.Defaults)
+	c.Wrapper, c.Decimals, c.Placeholder = cmp.Or(c.Wrapper, u.Wrapper), cmp.Or(c.Decimals, u.Decimals), cmp.Or(c.Placeholder, u.Placeholder)
+	if c.Defaults == nil {
+		c.Defaults = u.Defaults
+	}
+	flag := func(name string, to *bool) {
+		var on bool
+		q.Bool(name, &on)
+		*to = *to || on
+	}
+	flag("precise_unsigned", &c.PreciseUnsigned)
+	flag("no_tombstones", &c.NoTombstones)
+	flag("truncates", &c.Truncates)
+	flag("transactions", &c.Transactions)
+	flag("heartbeats", &c.Heartbeats)
+	return c.Validate()
+}
+
+// Validate reports a mistake in c.
+func (c *Config) Validate() error {
+	if !slices.Contains([]string{"", WrapperSchema, WrapperNone}, c.Wrapper) {
+		return fmt.Errorf("debezium: the wrapper %q is neither schema nor none", c.Wrapper)
+	}
+	if !slices.Contains([]string{"", DecimalsPrecise, DecimalsDouble, DecimalsString}, c.Decimals) {
+		return fmt.Errorf("debezium: decimals is %q, not precise, double or string", c.Decimals)
+	}
+	for column, value := range c.Defaults {
+		if !json.Valid([]byte(value)) {
+			return fmt.Errorf("debezium: the default of %s, %q, is not JSON; copy it from one of Debezium's messages", column, value)
+		}
+	}
+	return nil
+}
+
+func (c *Config) placeholder() string { return cmp.Or(c.Placeholder, "__debezium_unavailable_value") }
