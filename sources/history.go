@@ -34,7 +34,6 @@ func (p LossPolicy) Lost(ctx context.Context, log Log, cause string) error {
 	if p == LossFail {
 		return Permanent(fmt.Errorf("%w: %s; set on_lost_history=reload to copy the tables again", ErrHistoryLost, cause))
 	}
-	log.Logger().Warn("history lost; reloading", "cause", cause)
 	return log.Notify(ctx, event.Warning, "history lost, reloading: "+cause)
 }
 

@@ -30,7 +30,8 @@ type Request struct {
 type Snapshotter interface {
 	Source
 	// Accept says, without I/O, why the source cannot do r, or returns nil.
-	// The engine offers only requests that it accepts.
+	// The engine offers only requests that it accepts, and has already refused
+	// an unknown Action and an empty condition.
 	Accept(r Request) error
 }
 

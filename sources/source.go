@@ -71,8 +71,9 @@ type Log interface {
 	Commit(ctx context.Context, b Batch) (event.Position, error)
 	// Begin starts a transaction of any size. Several may be open at once.
 	Begin() Tx
-	// Notify appends a notice. The engine itself appends Connected and
-	// Disconnected, from what [Log.Reached] and Run's return tell it.
+	// Notify appends a notice, and gives a Warning to the logger too. The engine
+	// itself appends Connected and Disconnected, from what [Log.Reached] and
+	// Run's return tell it.
 	Notify(ctx context.Context, kind event.NoticeKind, text string) error
 
 	// Durable returns the position up to which the log survives a power cut.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/pgloop"
-	"github.com/walrill/walrill/sources/postgres"
 )
 
 // A description is a table as the target's catalog and the state schema have it.
@@ -190,7 +189,7 @@ func (s *session) checkLoop(ctx context.Context, d *description, log string, o o
 	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
 	defer cancel()
 	var loop bool
-	if err := s.conn.QueryRow(ctx, pgloop.Detect, postgres.SlotName(log, o.source), d.sql()).Scan(&loop); err != nil || !loop {
+	if err := s.conn.QueryRow(ctx, pgloop.Detect, pgloop.Name(o.source, log), d.sql()).Scan(&loop); err != nil || !loop {
 		return err
 	}
 	return halt("the source reads %s of this same database, so it would be copied onto itself; name another database, or set schema and keep that schema out of the source's tables", d.sql())

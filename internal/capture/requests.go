@@ -24,6 +24,7 @@ const (
 // ErrSnapshotRefused reports a snapshot request that a source cannot carry out.
 var ErrSnapshotRefused = errors.New("the snapshot request is refused")
 
+// normalize fills in the action, and refuses what no source can do.
 func normalize(r *sources.Request) error {
 	switch r.Action {
 	case "":
@@ -31,6 +32,12 @@ func normalize(r *sources.Request) error {
 	case sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
 	default:
 		return fmt.Errorf("%w: %q is not start, stop, pause or resume", ErrSnapshotRefused, r.Action)
+	}
+	// It would count as no condition, and have the whole table loaded again.
+	for table, condition := range r.Where {
+		if strings.TrimSpace(condition) == "" {
+			return fmt.Errorf("%w: the condition for %s is empty", ErrSnapshotRefused, table)
+		}
 	}
 	return nil
 }
@@ -132,6 +139,9 @@ func (q *requests) next() sources.Request {
 		}
 		request, err := metastore.LoadRequest[sources.Request](r.hub.meta, r.name, id)
 		if request.ID = id; err == nil {
+			err = normalize(&request)
+		}
+		if err == nil {
 			err = accept(r.source, request)
 		}
 		if err == nil {

@@ -118,6 +118,9 @@ func (s *session) Notify(ctx context.Context, kind event.NoticeKind, text string
 	if kind <= event.Gap {
 		return retry.Permanent(fmt.Errorf("%w: a source cannot write a notice of kind %s", event.ErrInvalidChange, kind))
 	}
+	if kind == event.Warning {
+		s.logger.Warn(text)
+	}
 	payload := s.header(record.Header{Notice: kind, Text: fmt.Sprintf("%.4000s", text)}, 0)
 	return s.write(ctx, func() error {
 		_, err := s.hub.log.Submit(ctx, len(payload), func(dst []byte) { copy(dst, payload) })

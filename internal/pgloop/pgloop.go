@@ -1,5 +1,24 @@
 package pgloop
 
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Prefix begins each [Name].
+const Prefix = "walrill_"
+
+var notInName = regexp.MustCompile(`[^a-z0-9_]`)
+
+// Name names a slot or a publication. It shows which source that is for, and is
+// unique to it and owner, which is as a rule the log's identity.
+func Name(source, owner string) string {
+	sum := sha256.Sum256([]byte(owner + "\x00" + source))
+	return fmt.Sprintf("%s%.30s_%x", Prefix, notInName.ReplaceAllString(strings.ToLower(source), "_"), sum[:6])
+}
+
 // In both statements $1 is the source's default slot name, which is unique to
 // it and its log.
 const (

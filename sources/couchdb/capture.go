@@ -249,7 +249,6 @@ func (c *capture) reportDeleted(ctx context.Context, state sources.State, db str
 
 // warn tells both the operator and the consumers.
 func (c *capture) warn(ctx context.Context, text string) error {
-	c.log.Logger().Warn(text)
 	return c.log.Notify(ctx, event.Warning, text)
 }
 

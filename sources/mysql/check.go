@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/internal/suggest"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
@@ -166,7 +167,7 @@ func (c *checker) checkSelection(listed []listing) error {
 	if len(listed) == 0 && len(c.Tables) == 0 {
 		c.add(sources.Caution, "", "there is no table to capture yet")
 	}
-	for _, pattern := range sources.Tables(slices.Concat(sortedKeys(c.Where), sortedKeys(c.SplitKey))).Unmatched(selected) {
+	for _, pattern := range slices.Concat(sourcekit.Patterns(c.Where), sourcekit.Patterns(c.SplitKey)).Unmatched(selected) {
 		c.add(sources.Caution, "check the name", "a where or a split_key is for %q, which is no captured table", pattern)
 	}
 	return nil

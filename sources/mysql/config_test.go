@@ -15,11 +15,11 @@ func TestSettings(t *testing.T) {
 	s, err := Config{
 		URL:       "mariadb://u:p@[::1]/shop?nodes=b,c:7&chunk_rows=5&snapshot_readers=2&split_key.t=a,b&stall_timeout=2s&snapshot=NEVER&server_id=9&tls_ca=x",
 		ChunkRows: 6,
-	}.settle()
+	}.resolve()
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := []any{s.addrs, s.ChunkRows, s.SnapshotReaders, s.splitKey(myconn.Table{Database: "shop", Name: "t"}), s.StallTimeout, s.Snapshot, s.ServerID, s.tlsMode}
+	got := []any{s.addrs, s.ChunkRows, s.SnapshotReaders, s.splitKey(myconn.Table{Database: "shop", Name: "t"}), s.StallTimeout, s.Snapshot, s.ServerID, s.tls.mode}
 	want := []any{[]string{"[::1]:3306", "b:3306", "c:7"}, 6, 2, []string{"a", "b"}, 2 * time.Second, sources.SnapshotNever, uint32(9), tlsVerify}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -63,7 +63,7 @@ func TestSelects(t *testing.T) {
 		"mysql":                        "mysql.user",
 		"?signal_table=crm.a&tables=a": "shop.a",
 	} {
-		s, err := Config{URL: "mysql://u@h/" + path}.settle()
+		s, err := Config{URL: "mysql://u@h/" + path}.resolve()
 		if err != nil {
 			t.Fatal(err)
 		}

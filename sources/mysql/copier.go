@@ -9,6 +9,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/retry"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 	"github.com/walrill/walrill/sources/mysql/internal/myconn"
@@ -113,7 +114,7 @@ func (r *run) activate(j *job) (err error) {
 
 // filter returns the condition that a job's rows must meet.
 func (r *run) filter(j *job) string {
-	return allOf(append(matching(r.Where, j.Table), j.Where, j.Custom)...)
+	return allOf(append(sourcekit.Matching(r.Where, j.Table.String()), j.Where, j.Custom)...)
 }
 
 // rewind takes a job to its start: at first, or when its frontier has lost its

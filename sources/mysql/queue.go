@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/walrill/walrill/internal/signaltable"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/myconn"
 	"github.com/walrill/walrill/sources/mysql/internal/myrow"
@@ -178,14 +179,8 @@ func (r *run) startSnapshot(ctx context.Context, req sources.Request) error {
 	if err != nil {
 		return err
 	}
-	if idle := req.Tables.Unmatched(names(listed)); len(idle) > 0 {
-		if err := r.warn(ctx, "the snapshot request names %q, which is no captured table", idle); err != nil {
-			return err
-		}
-	}
-	// Going on would read whole tables where the operator meant a few rows.
-	if idle := sources.Tables(sortedKeys(req.Where)).Unmatched(names(listed)); len(idle) > 0 {
-		return r.warn(ctx, "the snapshot request is dropped: it has a condition for %q, which is no captured table", idle)
+	if ok, err := sourcekit.Admit(ctx, r.log, req, names(listed)); !ok || err != nil {
+		return err
 	}
 	var jobs []*job
 	for _, t := range listed {

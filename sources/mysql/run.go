@@ -325,7 +325,5 @@ func (r *run) report() {
 
 // warn tells the logger and the consumers.
 func (r *run) warn(ctx context.Context, format string, args ...any) error {
-	text := fmt.Sprintf(format, args...)
-	r.log.Logger().Warn(text)
-	return r.log.Notify(ctx, event.Warning, text)
+	return r.log.Notify(ctx, event.Warning, fmt.Sprintf(format, args...))
 }

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 
-	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 )
@@ -28,9 +26,9 @@ var _ interface {
 } = (*Source)(nil)
 
 // New returns a source. It does no I/O, and a bad config is an error from its methods.
-func New(c Config) *Source {
+func New(config Config) *Source {
 	s := new(Source)
-	s.settings, s.invalid = c.settle()
+	s.settings, s.invalid = config.resolve()
 	return s
 }
 
@@ -39,15 +37,15 @@ func (s *Source) Run(ctx context.Context, log sources.Log) error {
 	if s.invalid != nil {
 		return s.invalid
 	}
+	if log.Attempt() == 1 {
+		s.started.Store(false)
+	}
 	afresh := s.settings.Snapshot == sources.SnapshotAlways && !s.started.Load()
 	err := s.session(ctx, log, afresh)
 	if cause, lost := lostHistory(err); lost && ctx.Err() == nil {
 		if err = s.settings.OnLostHistory.Lost(ctx, log, cause); err == nil {
 			err = s.session(ctx, log, true)
 		}
-	}
-	if err == nil || ctx.Err() != nil || retry.IsPermanent(err) {
-		s.started.Store(false)
 	}
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err() // all else is an echo of the closed connections
@@ -90,20 +88,6 @@ func labelled(err error) error {
 	return fmt.Errorf("mysql: %w", err)
 }
 
-// Accept implements [sources.Snapshotter].
-func (s *Source) Accept(r sources.Request) error {
-	if s.invalid != nil {
-		return s.invalid
-	}
-	switch r.Action {
-	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
-	default:
-		return fmt.Errorf("mysql: the action %q is not start, stop, pause or resume", r.Action)
-	}
-	for table, condition := range r.Where {
-		if strings.TrimSpace(condition) == "" {
-			return fmt.Errorf("mysql: the condition for %s is empty", table)
-		}
-	}
-	return nil
-}
+// Accept implements [sources.Snapshotter]. What only the database can tell, such
+// as that a table has no key, is refused later with a Warning notice.
+func (s *Source) Accept(sources.Request) error { return s.invalid }

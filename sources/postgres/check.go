@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/walrill/walrill/internal/pgloop"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -105,11 +106,11 @@ func (s *settings) checkSlots(srv *server, name string) (f findings) {
 	var mine, perhapsMine bool
 	for _, slot := range srv.slots {
 		here := slot.Database == srv.Database
-		perhapsMine = perhapsMine || name == "" && here && strings.HasPrefix(slot.Name, namePrefix)
+		perhapsMine = perhapsMine || name == "" && here && strings.HasPrefix(slot.Name, pgloop.Prefix)
 		if slot.Name != name {
 			if !slot.Active && slot.Retained > 0 && (here || slot.Retained > 1<<30) {
 				drop := "SELECT pg_drop_replication_slot(" + quoteText(slot.Name) + ")"
-				if here && strings.HasPrefix(slot.Name, namePrefix) {
+				if here && strings.HasPrefix(slot.Name, pgloop.Prefix) {
 					drop = "walrill slot remove --slot " + slot.Name + " --from URL" // its publication goes too
 				}
 				f.add(sources.Caution, "if nothing will read it again, run "+drop,
@@ -225,7 +226,7 @@ func (s *settings) checkSelection(ctx context.Context, c *conn, srv *server, sv 
 		}
 		f.add(severity, "write it as schema.table, and name a partitioned table by its root", "no table matches %q", pattern)
 	}
-	for _, pattern := range sources.Tables(slices.Sorted(maps.Keys(s.Where))).Unmatched(names) {
+	for _, pattern := range sourcekit.Patterns(s.Where).Unmatched(names) {
 		f.add(sources.Problem, "write it as where.schema.table", "no table matches where.%s", pattern)
 	}
 	if s.SignalTable != "" && !slices.Contains(names, s.SignalTable) {
@@ -240,7 +241,7 @@ func (s *settings) checkSelection(ctx context.Context, c *conn, srv *server, sv 
 		if s.Snapshot == sources.SnapshotNever || s.CustomSnapshot != nil {
 			severity = sources.Caution
 		}
-		switch err := validateConditions(ctx, c, t.from(), conditionsFor(s.Where, t.name)); {
+		switch err := validateConditions(ctx, c, t.from(), sourcekit.Matching(s.Where, t.name)); {
 		case !t.Readable:
 			f.add(severity, "run GRANT USAGE ON SCHEMA "+quoteName(t.Schema)+" TO "+srv.UserSQL+"; GRANT SELECT ON "+t.SQL+" TO "+srv.UserSQL,
 				"user %s may not read table %s", srv.UserSQL, t.name)

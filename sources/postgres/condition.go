@@ -3,22 +3,8 @@ package postgres
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
-
-	"github.com/walrill/walrill/sources"
 )
-
-// conditionsFor returns those of where's conditions that apply to table.
-func conditionsFor(where map[string]string, table string) (conditions []string) {
-	for _, pattern := range slices.Sorted(maps.Keys(where)) {
-		if (sources.Tables{pattern}).Match(table) {
-			conditions = append(conditions, where[pattern])
-		}
-	}
-	return conditions
-}
 
 // whereClause joins the conditions that are not empty. The line break ends any
 // comment that a condition has.

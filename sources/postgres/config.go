@@ -3,19 +3,18 @@ package postgres
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/pgloop"
 	"github.com/walrill/walrill/internal/pgurl"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -46,7 +45,8 @@ type Config struct {
 	CustomSnapshot func(context.Context, sources.SnapshotQuestion) (sources.SnapshotAnswer, error)
 	// SnapshotReaders is the number of connections that copy. The default is 4.
 	SnapshotReaders int
-	// ChunkRows is the most rows in one commit of a snapshot. The default is 10,000.
+	// ChunkRows is the most rows in one commit of a snapshot. The default is 10,000;
+	// a commit also ends at 1 MiB.
 	ChunkRows int
 	// Where limits the rows that snapshots read, by table name or pattern. A
 	// condition is SQL. The stream is not filtered.
@@ -87,10 +87,10 @@ func (c Config) resolve() (*settings, error) {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	q := params.NewQuery(u)
-	server, fromURL := pgurl.Read(u, q), readParams(q)
-	fromURL.ConnectTimeout = server.ConnectTimeout
-	s := &settings{Config: c.over(fromURL)}
-	if err := errors.Join(q.Err(), s.validate()); err != nil {
+	server, s := pgurl.Read(u, q), &settings{Config: c}
+	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, server.ConnectTimeout, 10*time.Second)
+	err = s.fill(q)
+	if err := errors.Join(q.Err(), err, s.validate()); err != nil {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	driver, err := server.Config()
@@ -101,55 +101,32 @@ func (c Config) resolve() (*settings, error) {
 	return s, nil
 }
 
-func readParams(q *params.Query) (c Config) {
-	q.List("tables", (*[]string)(&c.Tables))
-	q.String("slot", &c.Slot)
-	q.String("publication", &c.Publication)
-	q.Bool("temporary", &c.Temporary)
-	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
-	q.Int("snapshot_readers", &c.SnapshotReaders)
-	q.Int("chunk_rows", &c.ChunkRows)
-	q.Map("where", &c.Where)
-	q.String("signal_table", &c.SignalTable)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
-	q.Duration("discover_interval", &c.DiscoverInterval)
-	q.Duration("heartbeat", &c.Heartbeat)
-	q.Duration("stall_timeout", &c.StallTimeout)
-	return c
-}
+// fill sets the unset fields from the URL's parameters, and then to the defaults.
+func (s *settings) fill(q *params.Query) error {
+	var url Config
+	q.String("slot", &url.Slot)
+	q.String("publication", &url.Publication)
+	q.Bool("temporary", &url.Temporary)
+	q.String("signal_table", &url.SignalTable)
+	q.Duration("discover_interval", &url.DiscoverInterval)
+	q.Duration("stall_timeout", &url.StallTimeout)
 
-func snapshotModes() []sources.SnapshotMode {
-	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
-}
-
-// over fills c's unset fields from the URL's, and then from the defaults.
-func (c Config) over(url Config) Config {
-	if len(c.Tables) == 0 {
-		c.Tables = url.Tables
+	s.Slot = cmp.Or(s.Slot, url.Slot)
+	s.Publication = cmp.Or(s.Publication, url.Publication)
+	s.SignalTable = cmp.Or(s.SignalTable, url.SignalTable)
+	if s.SignalTable != "" && !strings.Contains(s.SignalTable, ".") {
+		s.SignalTable = "public." + s.SignalTable
 	}
-	if url.Where != nil {
-		maps.Copy(url.Where, c.Where)
-		c.Where = url.Where
+	s.DiscoverInterval = cmp.Or(s.DiscoverInterval, url.DiscoverInterval, 10*time.Second)
+	s.StallTimeout = cmp.Or(s.StallTimeout, url.StallTimeout, time.Minute)
+	defaults := sourcekit.Defaults{SnapshotReaders: 4, ChunkRows: 10_000}
+	if s.Temporary = s.Temporary || url.Temporary; s.Temporary {
+		defaults.Snapshot = sources.SnapshotNever
 	}
-	mode := sources.SnapshotInitial
-	if c.Temporary = c.Temporary || url.Temporary; c.Temporary {
-		mode = sources.SnapshotNever
-	}
-	c.Snapshot = cmp.Or(c.Snapshot, url.Snapshot, mode)
-	c.Slot = cmp.Or(c.Slot, url.Slot)
-	c.Publication = cmp.Or(c.Publication, url.Publication)
-	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, url.SnapshotReaders, 4)
-	c.ChunkRows = cmp.Or(c.ChunkRows, url.ChunkRows, 10_000)
-	c.SignalTable = cmp.Or(c.SignalTable, url.SignalTable)
-	if c.SignalTable != "" && !strings.Contains(c.SignalTable, ".") {
-		c.SignalTable = "public." + c.SignalTable
-	}
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, url.OnLostHistory, sources.LossReload)
-	c.DiscoverInterval = cmp.Or(c.DiscoverInterval, url.DiscoverInterval, 10*time.Second)
-	c.Heartbeat = cmp.Or(c.Heartbeat, url.Heartbeat)
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, url.ConnectTimeout, 10*time.Second)
-	c.StallTimeout = cmp.Or(c.StallTimeout, url.StallTimeout, time.Minute)
-	return c
+	return sourcekit.Settings{
+		Tables: &s.Tables, Where: &s.Where, Snapshot: &s.Snapshot, SnapshotReaders: &s.SnapshotReaders,
+		ChunkRows: &s.ChunkRows, OnLostHistory: &s.OnLostHistory, Heartbeat: &s.Heartbeat,
+	}.Fill(q, defaults)
 }
 
 // maxName is the length at which the server silently cuts a name.
@@ -161,12 +138,8 @@ func (s *settings) validate() error {
 		return fmt.Errorf("slot %q must be at most %d of a-z, 0-9 and _", s.Slot, maxName)
 	case len(s.Publication) > maxName || strings.ContainsRune(s.Publication, 0):
 		return fmt.Errorf("publication %q must be at most %d bytes of text", s.Publication, maxName)
-	case !slices.Contains(snapshotModes(), s.Snapshot):
-		return fmt.Errorf("snapshot mode %q is not one of %q", s.Snapshot, snapshotModes())
-	case s.OnLostHistory != sources.LossReload && s.OnLostHistory != sources.LossFail:
-		return fmt.Errorf("on_lost_history %q is neither reload nor fail", s.OnLostHistory)
-	case s.SnapshotReaders < 0 || s.ChunkRows < 0 || min(s.DiscoverInterval, s.Heartbeat, s.ConnectTimeout, s.StallTimeout) < 0:
-		return errors.New("no count and no length of time may be negative")
+	case min(s.DiscoverInterval, s.ConnectTimeout, s.StallTimeout) < 0:
+		return errors.New("discover_interval and the timeouts cannot be negative")
 	case s.Temporary && (s.Snapshot != sources.SnapshotNever || s.CustomSnapshot != nil || s.SignalTable != "" || s.Slot != ""):
 		return errors.New("temporary mode takes no snapshot and names its own slot; leave out snapshot, signal_table and slot")
 	case s.CustomSnapshot != nil && s.Snapshot != sources.SnapshotInitial:
@@ -193,15 +166,9 @@ func (s *settings) wants(table string) bool {
 var notInSlotName = regexp.MustCompile(`[^a-z0-9_]`)
 
 // SlotName returns the default name of the slot and the publication for the
-// source of that name in the log with that identity (Stats.ID).
+// source of that name in the log with that identity (Stats.ID). It is
+// what [Source.Remove] needs as Config.Slot, and what to watch in
+// pg_replication_slots.
 func SlotName(logID, source string) string {
-	return objectName(source, logID)
+	return pgloop.Name(source, logID)
 }
-
-// objectName shows which source an object is for, and is unique to it and owner.
-func objectName(source, owner string) string {
-	sum := sha256.Sum256([]byte(owner + "\x00" + source))
-	return fmt.Sprintf("%s%.30s_%x", namePrefix, notInSlotName.ReplaceAllString(strings.ToLower(source), "_"), sum[:6])
-}
-
-const namePrefix = "walrill_"

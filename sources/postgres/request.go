@@ -3,11 +3,9 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/walrill/walrill/internal/signaltable"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -23,11 +21,7 @@ func (src *Source) Accept(r sources.Request) error {
 	case s.Snapshot == sources.SnapshotInitialOnly:
 		return errors.New("postgres: snapshot mode initial_only takes no further snapshots")
 	}
-	switch r.Action {
-	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
-		return nil
-	}
-	return fmt.Errorf("postgres: %q is not start, stop, pause or resume", r.Action)
+	return nil
 }
 
 // takeRequests takes on the operator's requests. A blocking snapshot is done
@@ -77,14 +71,8 @@ func (s *session) captured() (names []string) {
 // be met again at every retry.
 func (st *stream) request(ctx context.Context, r sources.Request) error {
 	st.jobsChanged = true
-	// A mistyped condition must not turn into a reload of the whole table.
-	if idle := sources.Tables(slices.Sorted(maps.Keys(r.Where))).Unmatched(st.captured()); idle != nil {
-		return st.warn(ctx, "snapshot refused: its condition is for %q, which is no captured table", idle[0])
-	}
-	for _, pattern := range r.Tables.Unmatched(st.captured()) {
-		if err := st.warn(ctx, "snapshot request: %q matches no captured table", pattern); err != nil {
-			return err
-		}
+	if ok, err := sourcekit.Admit(ctx, st.log, r, st.captured()); !ok || err != nil {
+		return err
 	}
 	for _, t := range st.state.sorted() {
 		if !st.selects(t.Name) || !r.Tables.Match(t.Name) {
@@ -108,7 +96,7 @@ func (st *stream) request(ctx context.Context, r sources.Request) error {
 }
 
 func (st *stream) startSnapshot(ctx context.Context, entry *tracked, r sources.Request) error {
-	where := slices.DeleteFunc(conditionsFor(r.Where, entry.Name), func(c string) bool { return whereClause(c) == "" })
+	where := sourcekit.Matching(r.Where, entry.Name)
 	refuse := func(why any) error { return st.warn(ctx, "snapshot of table %s refused: %v", entry.Name, why) }
 	if entry.Key == nil && (r.Incremental || len(where) > 0) {
 		return refuse("it has no key, so its rows would be doubled; ask for a blocking snapshot of the whole table")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/pgtypes"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -78,5 +79,5 @@ func (src *Source) Scan(ctx context.Context, table string, each func(*event.Chan
 
 // conditions returns all that limits a snapshot of t.
 func (s *settings) conditions(t *table, more []string) []string {
-	return append(append(conditionsFor(s.Where, t.name), t.Filter), more...)
+	return append(append(sourcekit.Matching(s.Where, t.name), t.Filter), more...)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/walrill/walrill/internal/pgloop"
 	"github.com/walrill/walrill/internal/retry"
 )
 
@@ -90,7 +91,7 @@ func (s *session) newCut(ctx context.Context, name string) (*cut, error) {
 func (s *session) cutOn(ctx context.Context, c *conn, name string) (*cut, error) {
 	options := pglogrepl.CreateReplicationSlotOptions{Temporary: name == "", SnapshotAction: "EXPORT_SNAPSHOT"}
 	if options.Temporary {
-		name = objectName(s.log.Name(), rand.Text()) + "_tmp"
+		name = pgloop.Name(s.log.Name(), rand.Text()) + "_tmp"
 	}
 	if s.Temporary {
 		options.SnapshotAction = "NOEXPORT_SNAPSHOT"

@@ -16,6 +16,7 @@ import (
 
 // A Source captures one database. It serves one Capture at a time.
 type Source struct {
+	// config is resolved for each use, so renewed TLS and password files count.
 	config Config
 	// resuming is set once the present Capture has decided on its snapshot, so
 	// that a reconnection does not take another.
@@ -29,7 +30,7 @@ var (
 )
 
 // New returns a source. It does no I/O; a bad config is an error from its methods.
-func New(c Config) *Source { return &Source{config: c} }
+func New(config Config) *Source { return &Source{config: config} }
 
 // withConn calls f with the settings and a connection.
 func (src *Source) withConn(ctx context.Context, f func(*settings, *conn) error) error {
@@ -70,18 +71,16 @@ type session struct {
 
 // Run implements [sources.Source].
 func (src *Source) Run(ctx context.Context, log sources.Log) error {
-	defer func() {
-		if ctx.Err() != nil {
-			src.resuming.Store(false)
-		}
-	}()
+	if log.Attempt() == 1 {
+		src.resuming.Store(false)
+	}
 	return src.withConn(ctx, func(settings *settings, c *conn) (err error) {
 		s := &session{settings: settings, log: log, ctl: c, warned: map[string]bool{}}
 		if s.Temporary {
 			// The replicas of one service share a publication, whose name must
 			// not depend on a directory that each start makes anew.
 			s.owner = "temporary slots"
-			s.publication = cmp.Or(s.Publication, objectName(log.Name(), strings.Join(s.Tables, ",")))
+			s.publication = cmp.Or(s.Publication, pgloop.Name(log.Name(), strings.Join(s.Tables, ",")))
 		} else {
 			s.slot = cmp.Or(s.Slot, SlotName(log.ID(), log.Name()))
 			s.owner, s.publication = s.slot, cmp.Or(s.Publication, s.slot)
@@ -198,9 +197,7 @@ func (s *session) finish(ctx context.Context, mark sources.Mark) error {
 
 // warn tells the logger and the consumers of something that changes cannot say.
 func (s *session) warn(ctx context.Context, format string, args ...any) error {
-	text := fmt.Sprintf(format, args...)
-	s.log.Logger().Warn(text)
-	return s.log.Notify(ctx, event.Warning, text)
+	return s.log.Notify(ctx, event.Warning, fmt.Sprintf(format, args...))
 }
 
 // warnOnce warns of a lasting condition, once in a session.
@@ -218,7 +215,7 @@ func (s *session) warnOnce(ctx context.Context, text, remedy string) error {
 func (src *Source) Remove(ctx context.Context) (dropped []string, err error) {
 	err = src.withConn(ctx, func(s *settings, c *conn) error {
 		if s.Slot == "" {
-			return sources.Permanent(errors.New("no slot is named; set Slot, by default to SlotName"))
+			return sources.Permanent(errors.New("no slot is named; set Config.Slot, to what SlotName returns if the source ran without one"))
 		}
 		dropped, err = remove(ctx, c, s.Slot)
 		return err

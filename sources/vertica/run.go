@@ -107,7 +107,6 @@ func (r *run) refreshCatalog(ctx context.Context) error {
 }
 
 func (r *run) warn(ctx context.Context, text string) error {
-	r.log.Logger().Warn(text)
 	return r.log.Notify(ctx, event.Warning, text)
 }
 

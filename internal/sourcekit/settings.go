@@ -1,0 +1,111 @@
+// Package sourcekit reads and checks what users give to every source alike:
+// the settings that all have, and snapshot requests.
+package sourcekit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/sources"
+)
+
+// Settings points at the fields that every source's Config has.
+type Settings struct {
+	Tables          *sources.Tables
+	Where           *map[string]string
+	Snapshot        *sources.SnapshotMode
+	SnapshotReaders *int
+	ChunkRows       *int
+	OnLostHistory   *sources.LossPolicy
+	Heartbeat       *time.Duration
+}
+
+// Defaults are what differs between sources when a setting is left out.
+type Defaults struct {
+	Snapshot        sources.SnapshotMode // SnapshotInitial if empty
+	SnapshotReaders int
+	ChunkRows       int
+}
+
+// Fill sets each unset field from its parameter in q, or else to its default,
+// and reports the values that no source can use. Where is merged table by
+// table, into a new map. Mistakes in the parameters are left for q.Err.
+func (s Settings) Fill(q *params.Query, d Defaults) error {
+	var (
+		tables        []string
+		where         map[string]string
+		mode          sources.SnapshotMode
+		readers, rows int
+		policy        sources.LossPolicy
+		heartbeat     time.Duration
+	)
+	q.List("tables", &tables)
+	q.Map("where", &where)
+	params.Choice(q, "snapshot", &mode, snapshotModes()...)
+	q.Int("snapshot_readers", &readers)
+	q.Int("chunk_rows", &rows)
+	params.Choice(q, "on_lost_history", &policy, sources.LossReload, sources.LossFail)
+	q.Duration("heartbeat", &heartbeat)
+
+	if len(*s.Tables) == 0 {
+		*s.Tables = tables
+	}
+	*s.Where = Merge(where, *s.Where)
+	*s.Snapshot = cmp.Or(*s.Snapshot, mode, d.Snapshot, sources.SnapshotInitial)
+	*s.SnapshotReaders = cmp.Or(*s.SnapshotReaders, readers, d.SnapshotReaders)
+	*s.ChunkRows = cmp.Or(*s.ChunkRows, rows, d.ChunkRows)
+	*s.OnLostHistory = cmp.Or(*s.OnLostHistory, policy, sources.LossReload)
+	*s.Heartbeat = cmp.Or(*s.Heartbeat, heartbeat)
+	return s.check()
+}
+
+func snapshotModes() []sources.SnapshotMode {
+	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
+}
+
+func (s Settings) check() error {
+	switch {
+	case !slices.Contains(snapshotModes(), *s.Snapshot):
+		return fmt.Errorf("snapshot is %q; it must be one of %q", *s.Snapshot, snapshotModes())
+	case *s.OnLostHistory != sources.LossReload && *s.OnLostHistory != sources.LossFail:
+		return fmt.Errorf("on_lost_history is %q; it must be reload or fail", *s.OnLostHistory)
+	case *s.SnapshotReaders < 0 || *s.ChunkRows < 0 || *s.Heartbeat < 0:
+		return errors.New("snapshot_readers, chunk_rows and heartbeat cannot be negative")
+	}
+	// An unset variable in a script must not let every row through.
+	for _, table := range Patterns(*s.Where) {
+		if strings.TrimSpace((*s.Where)[table]) == "" {
+			return fmt.Errorf("where.%s is empty; give a condition, or leave it out", table)
+		}
+	}
+	return nil
+}
+
+// Merge returns a new map of a setting by table, in which field wins over fromURL.
+func Merge[V any](fromURL, field map[string]V) map[string]V {
+	merged := map[string]V{}
+	maps.Copy(merged, fromURL)
+	maps.Copy(merged, field)
+	return merged
+}
+
+// Patterns returns the keys of a setting by table, sorted.
+func Patterns[V any](byPattern map[string]V) sources.Tables {
+	return slices.Sorted(maps.Keys(byPattern))
+}
+
+// Matching returns the values whose patterns select table, sorted by pattern.
+func Matching[V any](byPattern map[string]V, table string) (values []V) {
+	for _, pattern := range Patterns(byPattern) {
+		if (sources.Tables{pattern}).Match(table) {
+			values = append(values, byPattern[pattern])
+		}
+	}
+	return values
+}

@@ -1,0 +1,80 @@
+package mysql
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/mysql/internal/myconn"
+)
+
+type tlsMode string
+
+const (
+	tlsOff       tlsMode = "off"
+	tlsPreferred tlsMode = "preferred" // if the server has it; unverified
+	tlsRequired  tlsMode = "required"  // unverified
+	tlsVerifyCA  tlsMode = "verify_ca" // MySQL's own certificates name no host
+	tlsVerify    tlsMode = "verify"
+)
+
+// tlsParams is what a URL says of TLS.
+type tlsParams struct {
+	mode  tlsMode
+	files tlsconfig.Files
+}
+
+func (t *tlsParams) read(q *params.Query) {
+	// True and false mean what they do in every other URL.
+	params.Choice(q, "tls", &t.mode, tlsOff, tlsPreferred, tlsRequired, tlsVerifyCA, tlsVerify, "true", "false")
+	t.files.Read(q)
+	switch {
+	case t.mode == "true", t.mode == "" && t.files != tlsconfig.Files{}:
+		t.mode = tlsVerify
+	case t.mode == "false":
+		t.mode = tlsOff
+	}
+	t.mode = cmp.Or(t.mode, tlsPreferred)
+}
+
+// dialer reads the TLS files anew, so renewed ones need no restart.
+func (s *settings) dialer(addr string) (myconn.Dialer, error) {
+	d := myconn.Dialer{Addr: addr, User: s.user, Password: s.password, ConnectTimeout: s.ConnectTimeout, SilenceTimeout: s.RequestTimeout}
+	switch {
+	case s.TLS != nil:
+		d.TLS = s.TLS.Clone()
+	case s.tls.mode == tlsOff:
+		return d, nil
+	default:
+		var err error
+		if d.TLS, err = s.tls.files.Load(); err != nil {
+			return d, sources.Permanent(err)
+		}
+		d.TLSOptional, d.TLS.InsecureSkipVerify = s.tls.mode == tlsPreferred, s.tls.mode != tlsVerify
+		if s.tls.mode == tlsVerifyCA {
+			d.TLS.VerifyConnection = verifyChain(d.TLS.RootCAs)
+		}
+	}
+	if d.TLS.ServerName == "" {
+		d.TLS.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	return d, nil
+}
+
+// verifyChain checks who signed the server's certificate, but not its name.
+func verifyChain(roots *x509.CertPool) func(tls.ConnectionState) error {
+	return func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+		for _, cert := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(cert)
+		}
+		if _, err := state.PeerCertificates[0].Verify(options); err != nil {
+			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+		}
+		return nil
+	}
+}
