@@ -19,10 +19,8 @@ import (
 // caller's bytes. An error means that nothing was written, except for
 // ErrUnknownOutcome.
 func (e *Engine) Append(ctx context.Context, changes ...Change) (Position, error) {
-	select {
-	case <-ctx.Done():
-		return 0, ctx.Err()
-	default:
+	if err := ctx.Err(); err != nil {
+		return 0, err
 	}
 	size, plain := record.PlainSize(changes)
 	if !plain || size > event.MaxAppend || len(changes) == 0 {

@@ -1,22 +1,20 @@
 // Package ringbuf is a segmented ring for many producers and one consumer,
-// over byte slices that the caller supplies: the heap, or a mapped file.
+// over byte slices that the caller supplies: the heap, or a mapped file. It
+// never reads or writes them, and so knows nothing of a frame's layout.
 //
 // A producer reserves a frame with one fetch-and-add, fills it with no lock
-// held, and commits it by storing its first word last:
+// held, and commits it. A [Segment] has two offsets:
 //
-//	0        4                                size
-//	+--------+---------------------------------+
-//	|  word  |  the producer's bytes           |   word = size | flags
-//	+--------+---------------------------------+
+//	0                     head                 tail
+//	+----------------------+--------------------+----------
+//	|  committed, no hole  |  reserved          |  free
+//	+----------------------+--------------------+----------
 //
-// Sizes are multiples of 8, which leaves three bits for flags. The word is
-// little-endian, and zero until the frame is committed.
-//
-// A [Segment] has two offsets, head <= tail. All before head is committed with
-// no hole, and that is what the consumer polls. Commit returns only once head
-// has passed its frame, since a frame behind a hole is lost if the process
-// dies. Producers move head themselves, by compare-and-swap; a lock is taken
-// only to sleep behind a producer that the scheduler has set aside.
+// The consumer polls what is before head. Commit returns only once head has
+// passed its frame, since a frame behind a hole is lost if the process dies.
+// Each producer moves head over its own frame when its turn comes. One that
+// tires of waiting parks its frame and sleeps, and whoever fills the hole moves
+// head for it. Only then is a lock taken.
 //
 // When a segment is full, one caller seals it and rotates the [Ring] to fresh
 // memory. A frame never straddles two segments, so it is always contiguous.

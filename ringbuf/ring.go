@@ -11,14 +11,12 @@ type Ring[T any] struct {
 // Current returns the newest segment, or nil before the first Rotate.
 func (r *Ring[T]) Current() *Segment[T] { return r.current.Load() }
 
-// Rotate makes buf, which must be zeroed and aligned to 8 bytes, the newest
-// segment. The one before must be sealed. The first size bytes are reserved
-// for the caller, so that whoever pays for a rotation is sure to get room.
-// Only one goroutine may rotate at a time.
+// Rotate makes buf the newest segment. The one before must be sealed. The first
+// size bytes are reserved for the caller, so that whoever pays for a rotation
+// is sure to get room. Only one goroutine may rotate at a time.
 func (r *Ring[T]) Rotate(buf []byte, owner T, size int) *Segment[T] {
-	s := &Segment[T]{Owner: owner, buf: buf}
+	s := &Segment[T]{Owner: owner, buf: buf, parked: map[uint64]uint64{}, end: unsealed}
 	s.moved.L = &s.mu
-	s.end = unsealed
 	s.tail.Store(uint64(size))
 	r.current.Store(s)
 	return s

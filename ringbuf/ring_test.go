@@ -52,15 +52,16 @@ func TestProducersAndOneConsumer(t *testing.T) {
 	for p := range producers {
 		wg.Go(func() {
 			for n := range each {
-				size := 16 + Align*((p+n)%15)
+				size := 12 + (p+n)%120
 				s, offset := reserve(size)
 				frame := s.Frame(offset, size)
+				binary.LittleEndian.PutUint32(frame, uint32(size))
 				binary.LittleEndian.PutUint32(frame[4:], uint32(p))
 				if n%50 == 0 {
 					runtime.Gosched() // leave a hole for others to queue behind
 				}
 				binary.LittleEndian.PutUint32(frame[size-4:], uint32(n))
-				if !s.Commit(offset, uint32(size|n&FlagMask)) || s.Head() < offset+size {
+				if !s.Commit(offset, size) || s.Head() < offset+size {
 					t.Errorf("Commit returned before the head had passed")
 				}
 			}
@@ -81,17 +82,14 @@ func TestProducersAndOneConsumer(t *testing.T) {
 			default:
 			}
 			for frames := s.Poll(offset); len(frames) > 0; {
-				// Producers that sleep read this word too, but nobody writes it.
-				word := binary.LittleEndian.Uint32(frames)
-				size, p := int(word&^FlagMask), binary.LittleEndian.Uint32(frames[4:])
-				if n := binary.LittleEndian.Uint32(frames[size-4:]); n != next[p] || word&FlagMask != n&FlagMask {
-					t.Fatalf("producer %d: got frame %d with word %#x, want frame %d", p, n, word, next[p])
+				size, p := int(binary.LittleEndian.Uint32(frames)), binary.LittleEndian.Uint32(frames[4:])
+				if n := binary.LittleEndian.Uint32(frames[size-4:]); n != next[p] {
+					t.Fatalf("producer %d: got frame %d, want frame %d", p, n, next[p])
 				}
 				next[p]++
 				frames, offset = frames[size:], offset+size
 			}
 		}
-		clear(s.buf)
 		free <- s.buf
 	}
 	for p, n := range next {

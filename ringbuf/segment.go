@@ -1,19 +1,12 @@
 package ringbuf
 
 import (
-	"encoding/binary"
 	"math"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 )
 
 const (
-	// Align divides the size and the offset of every frame.
-	Align = 8
-	// FlagMask covers the bits of a frame's word that are not its size.
-	FlagMask = Align - 1
-
 	unsealed  = math.MaxUint64
 	cacheLine = 128 // two lines of 64 bytes are fetched together
 	// spins is about two microseconds: more than a running producer needs to
@@ -21,27 +14,31 @@ const (
 	spins = 4000
 )
 
-// A Segment is one lap of a Ring.
+// A Segment is one lap of a Ring. It is safe for concurrent use.
 type Segment[T any] struct {
+	// Owner is the value given to Rotate.
 	Owner T
 	buf   []byte
 	_     [cacheLine]byte
 
 	// Every producer writes both, so they share a line: one miss, not two.
-	tail     atomic.Uint64 // reserved; past len(buf) once the segment is full
-	head     atomic.Uint64 // committed with no hole
-	sleepers atomic.Int32
+	tail atomic.Uint64 // reserved; past len(buf) once the segment is full
+	head atomic.Uint64 // committed with no hole
+	// watchers counts parked frames and calls to Seal. It does not count
+	// sleepers, who may be long in running again after head has passed them.
+	watchers atomic.Int32
 	_        [cacheLine]byte
 
 	mu      sync.Mutex
 	moved   sync.Cond
-	end     uint64 // where the last frame ends, once that is known
+	parked  map[uint64]uint64 // from start to end, of frames behind a hole
+	end     uint64            // where the last frame ends, once that is known
 	aborted bool
 }
 
-// Reserve claims size bytes, a multiple of Align, and returns their offset.
-// The caller must commit them promptly: later producers wait for it. After
-// one refusal the segment refuses everything.
+// Reserve claims size bytes, at least one, and returns their offset. The caller
+// must commit them promptly: later producers wait for it. After one refusal the
+// segment refuses everything.
 func (s *Segment[T]) Reserve(size int) (offset int, ok bool) {
 	end := s.tail.Add(uint64(size))
 	start := end - uint64(size)
@@ -62,30 +59,25 @@ func (s *Segment[T]) refuse(start uint64) {
 	}
 }
 
-// Frame returns reserved bytes. The first four are Commit's.
+// Frame returns reserved bytes, for their producer to fill.
 func (s *Segment[T]) Frame(offset, size int) []byte {
 	return s.buf[offset : offset+size : offset+size]
 }
 
-// Commit publishes the frame at offset, whose word is its size and flags, and
-// waits for all frames before it. It returns false only after Abort.
-func (s *Segment[T]) Commit(offset int, word uint32) bool {
-	s.word(uint64(offset)).Store(littleEndian(word))
-	start := uint64(offset)
-	end := start + uint64(word&^FlagMask)
+// Commit publishes a reserved frame, and waits for all frames before it. It
+// returns false only after Abort.
+func (s *Segment[T]) Commit(offset, size int) bool {
+	start, end := uint64(offset), uint64(offset+size)
 	for range spins {
-		head := s.head.Load()
-		if head >= end {
-			return true
-		}
-		if head == start && s.head.CompareAndSwap(start, end) {
-			if s.sleepers.Load() > 0 {
+		if s.head.Load() == start {
+			// Either we see a watcher's count, or it sees this store.
+			if s.head.Store(end); s.watchers.Load() > 0 {
 				s.wake()
 			}
 			return true
 		}
 	}
-	return s.sleep(func() uint64 { return end })
+	return s.park(start, end)
 }
 
 // Head returns the offset before which every frame is committed.
@@ -95,10 +87,14 @@ func (s *Segment[T]) Head() int { return int(s.head.Load()) }
 func (s *Segment[T]) Poll(offset int) []byte { return s.buf[offset:s.Head()] }
 
 // Seal refuses further frames and waits for those reserved. If it returns
-// true, the segment never touches its memory again, except to be polled.
+// true, no producer touches the segment's memory again.
 func (s *Segment[T]) Seal() bool {
-	s.Reserve(len(s.buf) + Align)
-	return s.sleep(func() uint64 { return s.end })
+	s.Reserve(len(s.buf) + 1)
+	s.watchers.Add(1)
+	defer s.watchers.Add(-1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.await(&s.end)
 }
 
 // Abort reports that a reserved frame will never be committed. Whoever waits
@@ -110,14 +106,21 @@ func (s *Segment[T]) Abort() {
 	s.moved.Broadcast()
 }
 
-// sleep waits until head reaches goal, which is evaluated under the lock.
-func (s *Segment[T]) sleep(goal func() uint64) bool {
-	// Either the producer that we wait for sees this count, or we see its word.
-	s.sleepers.Add(1)
-	defer s.sleepers.Add(-1)
+// park leaves a frame for another to move head over, and sleeps until it has.
+func (s *Segment[T]) park(start, end uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.advance(); s.head.Load() < goal(); s.advance() {
+	s.parked[start] = end
+	s.watchers.Add(1)
+	if s.advance() {
+		s.moved.Broadcast()
+	}
+	return s.await(&end)
+}
+
+// await sleeps until head reaches goal. It needs the lock, which guards goal.
+func (s *Segment[T]) await(goal *uint64) bool {
+	for s.head.Load() < *goal {
 		if s.aborted {
 			return false
 		}
@@ -126,6 +129,7 @@ func (s *Segment[T]) sleep(goal func() uint64) bool {
 	return true
 }
 
+// wake follows a move of head that somebody may be watching for.
 func (s *Segment[T]) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -133,32 +137,17 @@ func (s *Segment[T]) wake() {
 	s.moved.Broadcast()
 }
 
-// advance moves head over the committed frames of producers that are not
-// running. It needs the lock, which keeps Seal from returning, and so the
-// memory from going, while it reads.
-func (s *Segment[T]) advance() {
-	for !s.aborted {
+// advance moves head over the parked frames at it. It needs the lock.
+func (s *Segment[T]) advance() (moved bool) {
+	for {
 		head := s.head.Load()
-		if head >= min(s.end, uint64(len(s.buf))) {
-			return
+		end, ok := s.parked[head]
+		if !ok {
+			return moved
 		}
-		size := littleEndian(s.word(head).Load()) &^ FlagMask
-		if size == 0 {
-			return
-		}
-		if s.head.CompareAndSwap(head, head+uint64(size)) {
-			s.moved.Broadcast()
-		}
+		delete(s.parked, head)
+		s.watchers.Add(-1)
+		s.head.Store(end)
+		moved = true
 	}
-}
-
-func (s *Segment[T]) word(offset uint64) *atomic.Uint32 {
-	return (*atomic.Uint32)(unsafe.Pointer(&s.buf[offset]))
-}
-
-// littleEndian converts between the machine's byte order and the frame's.
-func littleEndian(v uint32) uint32 {
-	var b [4]byte
-	binary.LittleEndian.PutUint32(b[:], v)
-	return binary.NativeEndian.Uint32(b[:])
 }

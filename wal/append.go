@@ -30,8 +30,8 @@ func (l *Log) Append(ctx context.Context, size int, fill func([]byte)) (uint64, 
 // Submit adds a frame that readers see only once it is durable. It starts a
 // sync and does not wait for it.
 func (l *Log) Submit(ctx context.Context, size int, fill func([]byte)) (uint64, error) {
-	if written := l.Written(); written > max(l.Durable(), l.resumeAt)+maxUnsynced {
-		if err := l.WaitDurable(ctx, written-maxUnsynced); err != nil {
+	if l.unsynced() > maxUnsynced {
+		if err := l.WaitDurable(ctx, l.Written()-maxUnsynced); err != nil {
 			return 0, err
 		}
 	}
@@ -70,10 +70,10 @@ func (l *Log) write(ctx context.Context, payload int, flags uint32, fill func([]
 		end, err = 0, unknownOutcome(l.fail(fmt.Errorf("%s: %w", s.path, fault)))
 		ring.Abort()
 	})
-	frame, word := ring.Frame(offset, size), uint32(size)|flags
+	frame := ring.Frame(offset, size)
 	fill(frame[frameHeader : frameHeader+payload])
-	signFrame(s.Salt, uint64(offset), word, frame)
-	if !ring.Commit(offset, word) {
+	signFrame(s.Salt, uint64(offset), flags, frame)
+	if !ring.Commit(offset, size) {
 		return 0, unknownOutcome(l.Err())
 	}
 	return s.Base + uint64(offset+size), nil

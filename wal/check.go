@@ -14,7 +14,6 @@ import (
 
 	"github.com/walrill/walrill/internal/format"
 	"github.com/walrill/walrill/internal/vfs"
-	"github.com/walrill/walrill/ringbuf"
 )
 
 // A Report is the result of reading a whole log.
@@ -109,7 +108,7 @@ func (r *Reader) nextIntact(ctx context.Context) (uint64, error) {
 // search returns the position of the first intact frame between two, or limit.
 func (s *segmentFile) search(ctx context.Context, from, limit uint64) (uint64, error) {
 	window := make([]byte, 1<<20)
-	for at := from&^ringbuf.FlagMask + ringbuf.Align; at < limit; {
+	for at := from&^(frameAlign-1) + frameAlign; at < limit; {
 		n, err := s.file.ReadAt(window[:min(uint64(len(window)), limit-at)], s.offset(at))
 		if err != nil && !errors.Is(err, io.EOF) {
 			return 0, err
@@ -117,7 +116,7 @@ func (s *segmentFile) search(ctx context.Context, from, limit uint64) (uint64, e
 		if n < frameHeader {
 			break
 		}
-		for i := 0; i+frameHeader <= n; i, at = i+ringbuf.Align, at+ringbuf.Align {
+		for i := 0; i+frameHeader <= n; i, at = i+frameAlign, at+frameAlign {
 			if size := claimedSize(window[i:n]); size > 0 && at+uint64(size) <= limit && s.holds(window[i:n], at, size, limit) {
 				return at, nil
 			}
@@ -151,7 +150,7 @@ func (s *segmentFile) holds(window []byte, at uint64, size int, limit uint64) bo
 // records the positions lost as gaps, which every reader then reports and
 // steps over. No intact frame moves. It needs the directory to have no writer.
 func Repair(ctx context.Context, fsys vfs.FS, dir string) (Report, error) {
-	d := directory{fsys, dir}
+	d := newDirectory(fsys, dir)
 	m, err := d.loadManifest()
 	if err != nil {
 		return Report{}, err
@@ -243,7 +242,7 @@ func (d directory) repairMarks(id logID) ([]Damage, error) {
 			}
 			m.durable = m.trimmed
 		}
-		if m.lease = e.End&^ringbuf.FlagMask + anyLease; !e.Sealed.IsZero() {
+		if m.lease = e.End&^(frameAlign-1) + anyLease; !e.Sealed.IsZero() {
 			m.durable = e.End
 		}
 	}

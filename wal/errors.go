@@ -37,11 +37,13 @@ type Damage struct {
 	KeptAt string `json:"kept_at,omitempty"` // where a repair put the file
 }
 
+// Error names the file, the offset and the remedy.
 func (d *Damage) Error() string {
 	return fmt.Sprintf("%v: %s at offset %d (position %d): %s; restore the file from a copy, or run walrill log repair",
 		format.ErrCorrupt, d.File, d.Offset, d.From, d.Reason)
 }
 
+// Unwrap returns the error that the root package calls ErrCorrupt.
 func (d *Damage) Unwrap() error { return format.ErrCorrupt }
 
 // fullIfNoSpace makes a full disk the same condition as a reached cap.

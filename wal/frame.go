@@ -3,13 +3,12 @@ package wal
 import (
 	"encoding/binary"
 	"hash/crc32"
-
-	"github.com/walrill/walrill/ringbuf"
 )
 
 const (
 	frameHeader = 8
-	minFrame    = frameHeader + ringbuf.Align
+	frameAlign  = 8 // divides the size and the offset of every frame
+	minFrame    = frameHeader + frameAlign
 	maxFrame    = frameHeader + MaxPayload
 
 	// MaxPayload is the most that one frame holds: 256 MiB of changes, and as
@@ -23,7 +22,7 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func frameSize(payload int) int {
-	return max(minFrame, (frameHeader+payload+ringbuf.FlagMask)&^ringbuf.FlagMask)
+	return max(minFrame, (frameHeader+payload+frameAlign-1)&^(frameAlign-1))
 }
 
 // frameChecksum returns the CRC of a frame at offset among a segment's frames.
@@ -33,9 +32,10 @@ func frameChecksum(salt uint32, offset uint64, word uint32, frame []byte) uint32
 	return crc32.Update(seed, castagnoli, frame[frameHeader:])
 }
 
-// signFrame stores a filled frame's CRC. The word is stored after it.
-func signFrame(salt uint32, offset uint64, word uint32, frame []byte) {
-	binary.LittleEndian.PutUint32(frame[4:], frameChecksum(salt, offset, word, frame))
+// signFrame stores the header of a frame that has been filled.
+func signFrame(salt uint32, offset uint64, flags uint32, frame []byte) {
+	word := uint32(len(frame)) | flags
+	binary.LittleEndian.PutUint64(frame, uint64(word)|uint64(frameChecksum(salt, offset, word, frame))<<32)
 }
 
 // claimedSize returns the size that the frame at the start of b claims, or 0
@@ -45,7 +45,7 @@ func claimedSize(b []byte) int {
 		return 0
 	}
 	size := int(binary.LittleEndian.Uint32(b) &^ held)
-	if size < minFrame || size > maxFrame || size%ringbuf.Align != 0 {
+	if size < minFrame || size > maxFrame || size%frameAlign != 0 {
 		return 0
 	}
 	return size

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,14 +15,25 @@ import (
 	"github.com/walrill/walrill/ringbuf"
 )
 
-// Options configure a Log. The caller validates them.
+const (
+	minSegmentSize     = headerSize + minFrame
+	defaultSegmentSize = 64 << 20
+	maxSegmentSize     = 1 << 30
+)
+
+// Options configure a Log. The zero value is safe.
 type Options struct {
+	// FS is for the engine's own tests. Nil means the real file system.
 	FS vfs.FS
 	// LogOnly acknowledges and shows a frame once it is in the page cache.
-	LogOnly      bool
-	SegmentSize  int64 // a multiple of 8
-	MaxDiskBytes int64 // 0 for no cap
-	// OnFailure hears of the failure that stops the log.
+	LogOnly bool
+	// SegmentSize is the size of a file, up to 1 GiB. It is 64 MiB by
+	// default, and may change between runs.
+	SegmentSize int64
+	// MaxDiskBytes caps the segments' files, and should allow for four of them.
+	// By default there is no cap.
+	MaxDiskBytes int64
+	// OnFailure, unless nil, hears of the failure that stops the log.
 	OnFailure func(error)
 }
 
@@ -69,8 +81,12 @@ type Log struct {
 
 // Open opens the log in dir, which it creates or recovers as needed.
 func Open(dir string, opts Options) (_ *Log, err error) {
+	opts.SegmentSize = cmp.Or(opts.SegmentSize, defaultSegmentSize) &^ (frameAlign - 1)
+	if opts.SegmentSize < minSegmentSize || opts.SegmentSize > maxSegmentSize {
+		return nil, fmt.Errorf("SegmentSize is %d; use %d bytes to 1 GiB", opts.SegmentSize, minSegmentSize)
+	}
 	l := &Log{
-		opts: opts, dir: directory{opts.FS, dir},
+		opts: opts, dir: newDirectory(opts.FS, dir),
 		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(), faultBell: wake.NewBell(),
 	}
 	l.group.done.L = &l.group.mu
@@ -126,6 +142,12 @@ func (l *Log) Written() uint64 {
 
 // Durable returns the position up to which the log survives a power cut.
 func (l *Log) Durable() uint64 { return l.durable.Load() }
+
+// unsynced returns the number of bytes that are written and not yet durable.
+func (l *Log) unsynced() uint64 {
+	durable := max(l.Durable(), l.resumeAt)
+	return max(l.Written(), durable) - durable
+}
 
 // Appended returns the number of bytes appended since Open.
 func (l *Log) Appended() uint64 { return max(l.Written(), l.resumeAt) - l.resumeAt }

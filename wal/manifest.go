@@ -51,6 +51,13 @@ type directory struct {
 	root string
 }
 
+func newDirectory(fsys vfs.FS, root string) directory {
+	if fsys == nil {
+		fsys = vfs.OS{}
+	}
+	return directory{fsys, root}
+}
+
 func (d directory) path(names ...string) string {
 	return filepath.Join(d.root, filepath.Join(names...))
 }
@@ -106,7 +113,7 @@ func (d directory) claim() (vfs.Lock, error) {
 // Vet accepts a log, or a directory that may become one: missing, empty, or
 // left by an Open that did not finish. It refuses any other with ErrNotLog.
 func Vet(fsys vfs.FS, dir string) error {
-	d := directory{fsys, dir}
+	d := newDirectory(fsys, dir)
 	names, err := d.fs.List(d.root)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

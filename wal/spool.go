@@ -2,7 +2,6 @@ package wal
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 )
@@ -50,9 +49,7 @@ func (p *Spool) Append(payload int, fill func([]byte)) error {
 	p.buf = slices.Grow(p.buf[:0], size)[:size]
 	clear(p.buf[frameHeader+payload:])
 	fill(p.buf[frameHeader : frameHeader+payload])
-	word := uint32(size) | held
-	signFrame(p.seg.Salt, p.length, word, p.buf)
-	binary.LittleEndian.PutUint32(p.buf, word)
+	signFrame(p.seg.Salt, p.length, held, p.buf)
 	if _, err := p.seg.file.WriteAt(p.buf, headerSize+int64(p.length)); err != nil {
 		return fullIfNoSpace(err)
 	}

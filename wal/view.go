@@ -32,7 +32,7 @@ type View struct {
 
 // OpenView opens the log in dir, or returns ErrNotLog.
 func OpenView(fsys vfs.FS, dir string) (*View, error) {
-	v := &View{dir: directory{fsys, dir}}
+	v := &View{dir: newDirectory(fsys, dir)}
 	m, err := v.history(true)
 	if err != nil {
 		return nil, err
