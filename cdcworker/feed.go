@@ -10,6 +10,10 @@ import (
 	"github.com/walrill/walrill/wal"
 )
 
+// cachedRead is how much is read at a time while events are small. With the
+// events made of it, it fits the processor's cache.
+const cachedRead = 256 << 10
+
 // A feed turns a log's frames into batches.
 type feed struct {
 	reader    *wal.Reader
@@ -27,6 +31,7 @@ type feed struct {
 	history event.History
 	decoder record.Decoder
 	events  []event.Event
+	want    int  // bytes that would fill a batch, judging by the last
 	huge    bool // events points into a buffer that the reader will let go
 }
 
@@ -41,7 +46,7 @@ type batch struct {
 func newFeed(log wal.Source, after event.Position, config *Config) *feed {
 	return &feed{
 		reader: log.Reader(uint64(after)), logID: log.ID(), position: after,
-		maxEvents: config.BatchEvents, maxBytes: min(config.BatchBytes, event.MaxAppend),
+		maxEvents: config.BatchEvents, maxBytes: min(config.BatchBytes, event.MaxAppend), want: event.MaxAppend,
 	}
 }
 
@@ -63,7 +68,7 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 		f.events, f.decoder, f.huge = nil, record.Decoder{}, false
 	}
 	if f.span.Empty() {
-		if f.span, err = f.reader.Read(f.maxBytes); err != nil || f.span.Empty() {
+		if f.span, err = f.reader.Read(min(f.maxBytes, max(cachedRead, f.want))); err != nil || f.span.Empty() {
 			return b, false, err
 		}
 		f.huge = f.span.End()-f.span.Start > 4*uint64(max(f.maxBytes, 1<<20))
@@ -75,6 +80,7 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 		return f.gap(), true, nil
 	}
 	f.segment, f.events = f.span.Segment, f.events[:0]
+	start := f.span.Start
 	for b.notice == nil && !f.span.Empty() && !f.reached(until) {
 		payload, end := f.span.Peek()
 		count, err := f.decoder.Open(payload)
@@ -89,7 +95,10 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 		}
 		f.span.Skip(end)
 	}
-	b.events = f.events[:len(f.events):len(f.events)]
+	if n := len(f.events); n > 0 {
+		f.want = int(f.span.Start-start) / n * min(f.maxEvents, f.maxBytes)
+		b.events = f.events[:n:n]
+	}
 	return b, true, nil
 }
 

@@ -19,6 +19,7 @@ type Decoder struct {
 	Header Header
 
 	scan    scanner
+	flags   byte
 	count   int
 	table   string
 	place   string
@@ -30,13 +31,27 @@ type Decoder struct {
 
 // Open reads a record's header and returns the number of its changes.
 func (d *Decoder) Open(record []byte) (count int, err error) {
-	if len(record) < fixedHeader {
+	if len(record) <= fixedHeader {
 		return 0, errMalformed
 	}
-	flags, source := record[0], d.Header.Source
-	s, h := &d.scan, &d.Header
+	s, flags := &d.scan, record[0]
 	*s = scanner{buf: record, at: fixedHeader}
-	*h = Header{Time: int64(binary.LittleEndian.Uint64(record[1:])), Continues: flags&continues != 0}
+	if flags|d.flags != 0 { // a host's records have no flags, and so nothing to clear
+		d.optional(flags)
+	}
+	d.Header.Time = int64(binary.LittleEndian.Uint64(record[1:]))
+	if flags == 0 && record[fixedHeader] == 1 {
+		d.count, s.at = 1, fixedHeader+1
+	} else if d.count = s.count(); s.bad || flags >= continues<<1 {
+		return 0, errMalformed
+	}
+	return d.count, nil
+}
+
+// optional reads the parts of a header that its flags announce.
+func (d *Decoder) optional(flags byte) {
+	s, h, source := &d.scan, &d.Header, d.Header.Source
+	*h, d.flags = Header{Continues: flags&continues != 0}, flags
 	if flags&hasSource != 0 {
 		if name := s.str(); string(name) != source {
 			source = d.intern(name)
@@ -49,10 +64,6 @@ func (d *Decoder) Open(record []byte) (count int, err error) {
 	if flags&hasNotice != 0 {
 		h.Notice, h.Text = event.NoticeKind(s.byte()), string(s.str())
 	}
-	if d.count = s.count(); s.bad || flags >= continues<<1 {
-		return 0, errMalformed
-	}
-	return d.count, nil
 }
 
 // Events appends the events of the open record, which ends at position end.
@@ -60,48 +71,46 @@ func (d *Decoder) Events(dst []event.Event, end event.Position, history event.Hi
 	if d.count == 0 {
 		return dst, nil
 	}
-	s, first := &d.scan, len(dst)
-	start, at := end-event.Position(len(s.buf)), time.Unix(0, d.Header.Time).UTC()
+	buf, at := d.scan.buf, d.scan.at
+	start, appended := end-event.Position(len(buf)), time.Unix(0, d.Header.Time).UTC()
 	d.schemas, d.tx = d.schemas[:0], nil
-	for i := range d.count {
-		dst = slices.Grow(dst, 1)[:len(dst)+1]
-		e := &dst[len(dst)-1]
+	all := slices.Grow(dst, d.count)[:len(dst)+d.count]
+	events := all[len(dst):]
+	for i := range events {
+		if at >= len(buf) {
+			return dst, errMalformed
+		}
+		e, tag := &events[i], buf[at]
 		*e = event.Event{}
-		tag := s.byte()
-		if tag&sameTable == 0 {
+		if at++; tag&sameTable == 0 {
 			var table []byte
-			if !s.quick(&table) {
-				table = s.str()
-			}
-			if string(table) != d.table {
+			if table, at = strAt(buf, at); string(table) != d.table {
 				d.table = d.intern(table)
 			}
 		} else if i == 0 {
-			s.fail()
+			return dst, errMalformed
 		}
 		e.Op, e.Table = event.Op(tag&opMask), d.table
-		if !s.quick(&e.Key) {
-			e.Key = s.str()
-		}
-		if !s.quick(&e.Before) {
-			e.Before = s.str()
-		}
-		if !s.quick(&e.After) {
-			e.After = s.str()
+		e.Key, at = strAt(buf, at)
+		e.Before, at = strAt(buf, at)
+		e.After, at = strAt(buf, at)
+		if at > len(buf) || !e.Op.Valid() || tag >= hasExtras<<1 {
+			return dst, errMalformed
 		}
 		if tag&hasExtras != 0 {
-			d.extras(&e.Change)
+			d.scan.at = at
+			if d.extras(&e.Change); d.scan.bad {
+				return dst, errMalformed
+			}
+			at = d.scan.at
 		}
-		if s.bad || !e.Op.Valid() || tag >= hasExtras<<1 {
-			return dst[:first], errMalformed
-		}
-		e.Position, e.Source, e.Time, e.History = start+event.Position(s.at), d.Header.Source, at, history
+		e.Position, e.Source, e.Time, e.History = start+event.Position(at), d.Header.Source, appended, history
 	}
 	// The last change owns the frame's padding, so that its position is where
 	// the next frame starts and a cursor needs no search.
-	last := &dst[len(dst)-1]
+	last := &events[len(events)-1]
 	last.Position, last.TxEnd = end, !d.Header.Continues
-	return dst, nil
+	return all, nil
 }
 
 func (d *Decoder) extras(c *event.Change) {

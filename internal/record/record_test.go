@@ -86,6 +86,27 @@ func TestRecordsRoundTrip(t *testing.T) {
 	})
 }
 
+func TestStringsOfEveryLength(t *testing.T) {
+	for _, n := range []int{0, 1, 127, 128, 129, 1<<14 - 1, 1 << 14, 1<<21 - 1, 1 << 21} {
+		buf := appendStr([]byte{0xff}, make([]byte, n))
+		if str, next := strAt(buf, 1); len(str) != n || cap(str) != n || next != len(buf) {
+			t.Errorf("%d bytes came back as %d, ending at %d of %d", n, len(str), next, len(buf))
+		}
+		for _, cut := range []int{1, 2, 3, len(buf) - 1} {
+			if cut >= len(buf) {
+				continue
+			}
+			if str, next := strAt(buf[:cut], 1); str != nil || next <= cut {
+				t.Errorf("%d bytes, cut to %d, came back as %d", n, cut, len(str))
+			}
+		}
+	}
+	endless := slices.Repeat([]byte{0xff}, 20)
+	if str, next := strAt(endless, 0); str != nil || next <= len(endless) {
+		t.Errorf("a length with no end gave %d bytes", len(str))
+	}
+}
+
 func TestStateRoundTrip(t *testing.T) {
 	var d Decoder
 	h := Header{State: AppendState(nil, map[string][]byte{"a": {1}, "empty": nil}, []string{"a", "b"}), Notice: event.Warning, Text: "x"}
@@ -95,6 +116,9 @@ func TestStateRoundTrip(t *testing.T) {
 	}
 	if want := map[string][]byte{"a": {1}, "b": nil, "empty": {}}; !maps.EqualFunc(got, want, func(a, b []byte) bool { return reflect.DeepEqual(a, b) }) {
 		t.Fatalf("got %#v", got)
+	}
+	if _, err := d.Open(encode(Header{Time: 7}, nil)); err != nil || !reflect.DeepEqual(d.Header, Header{Time: 7}) {
+		t.Fatalf("the next header is %+v, %v", d.Header, err)
 	}
 }
 

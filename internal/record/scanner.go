@@ -2,6 +2,7 @@ package record
 
 import (
 	"encoding/binary"
+	"math"
 	"time"
 )
 
@@ -48,29 +49,33 @@ func (s *scanner) count() int {
 	return int(n)
 }
 
-// str reads a string in place. It has no spare capacity, so that a consumer's
-// append cannot run into the next field.
 func (s *scanner) str() []byte {
-	n := s.count()
-	if n == 0 {
-		return nil
+	str, next := strAt(s.buf, s.at)
+	if s.at = next; next > len(s.buf) {
+		s.fail()
 	}
-	s.at += n
-	return s.buf[s.at-n : s.at : s.at]
+	return str
 }
 
-// quick is str for a string of under 128 bytes, in a form that is inlined. It
-// reads nothing, and reports false, if the string is longer or malformed.
-func (s *scanner) quick(to *[]byte) bool {
-	rest := s.buf[s.at:]
-	if len(rest) == 0 || int(rest[0]) >= min(len(rest), 0x80) {
-		return false
+// strAt reads the string at an offset in place, and returns the offset after
+// it, which is past buf if the string is malformed or at was. The string has no
+// spare capacity, so that a consumer's append cannot run into the next field.
+//
+// It is small enough to be inlined, which keeps the offset in a register.
+func strAt(buf []byte, at int) (str []byte, next int) {
+	if at >= len(buf) {
+		return nil, math.MaxInt
 	}
-	end := int(rest[0]) + 1
-	if s.at += end; end > 1 {
-		*to = rest[1:end:end]
+	n := int(buf[at])
+	at++
+	for shift := 7; n>>shift != 0 && at < len(buf) && shift < 35; shift += 7 {
+		n += (int(buf[at]) - 1) << shift // the 1 takes away the bit that announced this byte
+		at++
 	}
-	return true
+	if next = at + n; n > 0 && next <= len(buf) {
+		str = buf[at:next:next]
+	}
+	return
 }
 
 func (s *scanner) strs(text func([]byte) string) []string {
