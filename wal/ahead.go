@@ -9,6 +9,10 @@ const (
 	prefaultAhead = 8 << 20
 )
 
+// hugeAbove is how far a log must run ahead of its syncs for its next segment
+// to get huge pages. A sync writes the last one whole, which is then no matter.
+const hugeAbove = 16 << 20
+
 func (l *Log) prefault() {
 	if s := l.last.Load(); s != nil && s.ring != nil {
 		s.prefault(s.ring.Head())

@@ -80,6 +80,9 @@ func (l *Log) newSpare() (*segment, error) {
 		l.discard(s)
 		return nil, fullIfNoSpace(err)
 	}
+	if s.mapping != nil && l.unsynced() >= hugeAbove {
+		s.mapping.PreferHuge()
+	}
 	s.prefault(0)
 	return s, nil
 }

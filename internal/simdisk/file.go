@@ -210,6 +210,7 @@ type mapping struct {
 }
 
 func (m *mapping) Bytes() []byte           { return m.mem }
+func (m *mapping) PreferHuge()             {}
 func (m *mapping) Populate(int, int)       {}
 func (m *mapping) Evict(int, int)          {}
 func (m *mapping) Sync(from, to int) error { return m.handle.sync(from, to) }

@@ -22,6 +22,8 @@ func (f osFile) Allocate(size int64) error {
 	return f.Truncate(size)
 }
 
+func (m *osMapping) PreferHuge() {}
+
 func (m *osMapping) Populate(int, int) {}
 
 func (m *osMapping) Evict(int, int) {}

@@ -27,6 +27,8 @@ func restart(call func() error) error {
 	}
 }
 
+func (m *osMapping) PreferHuge() { _ = unix.Madvise(m.mem, unix.MADV_HUGEPAGE) }
+
 func (m *osMapping) Populate(from, to int) {
 	_ = unix.Madvise(m.mem[from:to], unix.MADV_POPULATE_WRITE) // kernels before 5.14 refuse
 }

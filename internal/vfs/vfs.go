@@ -69,11 +69,14 @@ type File interface {
 // Mapping is a file in memory.
 type Mapping interface {
 	Bytes() []byte
+	// PreferHuge asks for huge pages, which cost less to fault in and to evict,
+	// and are written back whole. It is only a hint.
+	PreferHuge()
 	// Populate faults pages in, ready for stores, from an offset on a page
 	// boundary up to another. It is only a hint.
 	Populate(from, to int)
 	// Evict takes such pages out of the process, and leaves them to the page
-	// cache. It is only a hint too.
+	// cache. It is only a hint.
 	Evict(from, to int)
 	// Sync makes the bytes from one offset up to another durable.
 	Sync(from, to int) error
