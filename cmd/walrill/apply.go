@@ -72,7 +72,12 @@ func (p *applier) run(ctx context.Context) error {
 	if err := errors.Join(p.from.expandURL(), p.to.expandURL()); err != nil {
 		return err
 	}
-	p.eventsOnStdout, p.stdout = schemeOf(p.to.url) == stdoutScheme, &lockedWriter{to: p.stdout}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if p.eventsOnStdout = schemeOf(p.to.url) == stdoutScheme; p.eventsOnStdout {
+		go whenReaderLeaves(ctx, p.stdout, func() { stop(errReaderLeft) })
+	}
+	p.stdout = &lockedWriter{to: p.stdout}
 	broker, err := p.openBroker()
 	if err != nil {
 		return usage(p.from.blame(err))
@@ -83,6 +88,8 @@ func (p *applier) run(ctx context.Context) error {
 	p.options.Open, p.options.Once, p.options.RetryFor, p.options.Logger = p.openTable, p.once, p.patience(nil), p.logger()
 	p.options.Filtered = firstChanged(p.to.options) != ""
 	switch err := apply.Run(ctx, broker, p.options); {
+	case errors.Is(err, errReaderLeft), errors.Is(context.Cause(ctx), errReaderLeft):
+		return nil
 	case errors.Is(err, apply.ErrLost):
 		return fmt.Errorf("%w\nPass that with --accept-gaps, and mend the destination with walrill snapshot at the sender", err)
 	case ctx.Err() == nil || !errors.Is(err, ctx.Err()):

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/internal/brokertest"
 )
 
 func positionOf(t *testing.T, lines string, row int) string {
@@ -65,16 +66,20 @@ func TestTailFollowAndReset(t *testing.T) {
 	s.contains(names, "f\nnew\nstdout\n")
 }
 
-func TestAClosedPipeEndsTailQuietly(t *testing.T) {
-	s := newSandbox(t)
-	s.run(0, "run --dir ~/big --once --from counter://h?rows=100&pad=10000")
-	s.run(0, "run --dir ~/idle --once --from counter://h?rows=1")
-	for _, line := range []string{"tail --dir ~/big", "tail --dir ~/idle --follow"} {
+func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
+	s, broker := newSandbox(t), brokertest.StartNATS(t).URL
+	s.run(0, "run --dir ~/d --once --from counter://h?rows=100&pad=10000 --to "+broker)
+	s.run(0, "run --dir ~/idle --once --name first --from counter://h?rows=1")
+	for _, line := range []string{
+		"tail --dir ~/d", "tail --dir ~/idle --follow",
+		"run --dir ~/d", "run --dir ~/d --once", "run --dir ~/idle --from counter://h?rows=1",
+		"follow --dir ~/d --once", "follow --dir ~/idle --name f", "apply --group g --from " + broker,
+	} {
 		r, w, err := os.Pipe()
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := s.command(line)
+		p := s.command(line + " --log-level error")
 		p.cmd.Stdout = w
 		p.start()
 		w.Close()
@@ -83,6 +88,9 @@ func TestAClosedPipeEndsTailQuietly(t *testing.T) {
 		p.exits(0)
 		if s.holdsRows(first, 1, 1); p.stderr.String() != "" {
 			t.Errorf("%s said: %s", line, &p.stderr)
+		}
+		if c := s.consumer("stdout"); c.LastError != "" {
+			t.Errorf("%s left the failure %s", line, c.LastError)
 		}
 	}
 }
@@ -148,6 +156,7 @@ func TestWrongUsageTouchesNothing(t *testing.T) {
 		"run --dir ~/d --once=x://u:hunter2@h":      "invalid argument",
 		"run --dir ~/d --from counter://h?rosw=1":   `did you mean "rows"?`,
 		"run --dir ~/d --from counter://${UNSET_}":  "UNSET_ is not set",
+		"run --dir ~/d --from counter://h?limit=1":  "choose from census, pad, rows, tables, where.NAME",
 		"run --dir ~/d --tables a":                  "--tables needs --from",
 		"run --dir ~/d --tables=":                   "empty",
 		"run --dir ~/d --to out.jsonl":              "file:PATH",

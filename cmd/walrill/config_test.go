@@ -119,7 +119,7 @@ func TestConfigMistakesNameTheirLine(t *testing.T) {
 	}
 	s.write("w.yaml", consumer)
 	s.fails(2, "run --config ~/w.yaml --to -", "--to does not go with --config")
-	s.fails(2, "backup --config ~/w.yaml --name b", `did you mean "a"?`)
+	s.fails(2, "backup --config ~/w.yaml --name other", "choose from a")
 }
 
 func TestCheckTestsAllAndChangesNothing(t *testing.T) {

@@ -83,7 +83,7 @@ func (s *spec) read(file *config.File, section config.Section) error {
 func (s *spec) missingURL() error {
 	for _, key := range s.section.Keys {
 		if text, _ := key.Text(); schemeOf(text) != "" {
-			return key.Unknown([]string{"url"})
+			return key.Errorf(`unknown key %s; did you mean "url"?`, key.Shown())
 		}
 	}
 	return s.blame(errors.New("it has no url"))

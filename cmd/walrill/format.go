@@ -58,7 +58,7 @@ func readFormat(q *params.Query) (consumer.Format, error) {
 	}
 	return nil, &params.Error{
 		Name: "format",
-		Err:  fmt.Errorf("there is no format %q; did you mean %q?", name, suggest.Nearest(name, formatNames())),
+		Err:  fmt.Errorf("there is no format %q; %s", name, suggest.Hint(name, formatNames())),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/walrill/walrill"
@@ -30,6 +31,7 @@ type host struct {
 	log    *slog.Logger
 
 	capturing, consuming jobs
+	warned               sync.Map // the names of the consumers that a warning was given of
 }
 
 // runHost runs p until ctx ends or nothing is left to do.
@@ -56,10 +58,11 @@ func runHost(ctx context.Context, p *pipeline) error {
 	if err := h.start(ctx); err != nil {
 		return errors.Join(err, h.close())
 	}
-	stopWatching := p.watch(engine.Stats, slices.Concat(h.capturing, h.consuming))
+	stopWatching := p.watch(h.survey, slices.Concat(h.capturing, h.consuming))
 	defer stopWatching()
 
 	h.wait(ctx)
+	h.survey() // a short run ends between two looks
 	if ctx.Err() != nil && p.once {
 		err = errInterrupted
 	}
@@ -97,7 +100,6 @@ func (h *host) start(ctx context.Context) error {
 	if ctx.Err() != nil || len(h.consuming) > 0 && h.consuming.failed() {
 		return nil //nolint:nilerr // the caller sees the signal too
 	}
-	h.warnOfStoppedConsumers()
 	for _, s := range h.sources {
 		h.capturing = append(h.capturing, h.startJob(lasting, &s.spec, func(ctx context.Context) error {
 			return h.capture(ctx, s)
@@ -122,18 +124,25 @@ func (h *host) awaitConsumers(ctx context.Context) {
 	}
 }
 
-func (h *host) warnOfStoppedConsumers() {
-	for _, c := range h.engine.Stats().Consumers {
+// survey returns the stats, and warns once of each consumer that falls behind
+// because nobody delivers it.
+func (h *host) survey() walrill.Stats {
+	stats := h.engine.Stats()
+	warn := func(name, text, remedy string) {
+		if _, again := h.warned.LoadOrStore(name, true); !again {
+			h.log.Warn(text, "consumer", name, "remedy", fmt.Sprintf("%s --dir %s --name %s", remedy, h.dir, name))
+		}
+	}
+	for _, c := range stats.Consumers {
 		ours := slices.ContainsFunc(h.consuming, func(j *job) bool { return j.name == c.Name })
 		switch {
 		case ours && c.OnlineStopped:
-			h.log.Warn("online delivery is stopped, so only a backup process delivers", "consumer", c.Name,
-				"remedy", fmt.Sprintf("walrill online start --dir %s --name %s", h.dir, c.Name))
-		case !ours && c.Mode == walrill.ModeStopped:
-			h.log.Warn("a consumer that nobody runs holds the log back", "consumer", c.Name, "lag", byteCount(c.LagBytes),
-				"remedy", fmt.Sprintf("run it, or walrill consumer remove --dir %s --name %s", h.dir, c.Name))
+			warn(c.Name, "online delivery is stopped, so only a backup process delivers", "walrill online start")
+		case !ours && c.Mode == walrill.ModeStopped && c.LagBytes > 0:
+			warn(c.Name, "a consumer that nobody runs holds the log back", "run it, or walrill consumer remove")
 		}
 	}
+	return stats
 }
 
 func (h *host) capture(ctx context.Context, s *sourceSpec) error {

@@ -29,13 +29,16 @@ type job struct {
 func (p *pipeline) startJob(ctx context.Context, s *spec, run func(context.Context) error) *job {
 	j := &job{role: s.role, name: s.name, patience: p.patience(s.retryFor), done: make(chan struct{})}
 	j.ctx, j.giveUp = context.WithCancelCause(ctx)
+	if schemeOf(s.url) == stdoutScheme {
+		go whenReaderLeaves(j.ctx, p.stdout, func() { j.giveUp(errReaderLeft) })
+	}
 	go func() {
 		defer j.giveUp(nil)
 		defer close(j.done)
 		err := run(j.ctx)
 		stalled, gaveUp := errors.AsType[*stalledError](context.Cause(j.ctx))
 		switch {
-		case err == nil:
+		case err == nil, errors.Is(err, errReaderLeft), errors.Is(context.Cause(j.ctx), errReaderLeft):
 			return
 		case gaveUp:
 			err = stalled

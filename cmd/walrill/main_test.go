@@ -78,6 +78,13 @@ func (c *counter) Check(context.Context) (sources.Report, error) {
 	return sources.Report{Tables: []sources.Table{{Name: "numbers"}}}, nil
 }
 
+func (c *counter) Tables(ctx context.Context) ([]sources.Table, error) {
+	report, err := c.Check(ctx)
+	return report.Tables, err
+}
+
+func (*counter) Scan(context.Context, string, func(*walrill.Change) error) error { return nil }
+
 func (c *counter) Run(ctx context.Context, log sources.Log) error {
 	if c.census != "" {
 		log.Logger().Info("census", "consumers", len(dirStats(c.census)().Consumers))

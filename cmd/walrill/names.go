@@ -131,5 +131,5 @@ func noSuch(role, name string, known []string) error {
 	if len(known) == 0 {
 		return fmt.Errorf("there is no %s %q, nor any other", role, name)
 	}
-	return fmt.Errorf("there is no %s %q; did you mean %q?", role, name, suggest.Nearest(name, known))
+	return fmt.Errorf("there is no %s %q; %s", role, name, suggest.Hint(name, known))
 }

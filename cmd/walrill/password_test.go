@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/walrill/walrill/internal/brokertest"
 	"github.com/walrill/walrill/internal/pgtest"
 	"github.com/walrill/walrill/internal/testenv"
 	"github.com/walrill/walrill/internal/verticasim"
@@ -133,6 +134,19 @@ func tryWrongPassword(s sandbox, role string, server guardedServer) {
 	} else {
 		s.write("w.yaml", "dir: d\nsources: {s: 'counter://h?rows=1'}\nconsumers: "+entry)
 		lines = append(lines, "run --dir ~/d --to "+typed, "follow --dir ~/d --to "+typed, "backup --config ~/w.yaml")
+	}
+	switch _, err := findSource(typed); {
+	case err != nil && u.Scheme != "http":
+		lines = append(lines, "apply --group g --from "+typed)
+	case err == nil && role == "source":
+		lines = append(lines, "verify --from "+typed+" --to "+typed)
+	case err == nil:
+		lines = append(lines, "verify --from counter://h --to "+typed)
+	}
+	if role == "consumer" {
+		broker := brokertest.StartNATS(s.T).URL
+		s.run(0, "run --dir ~/sender --once --from counter://h?rows=1 --to "+broker)
+		lines = append(lines, "apply --group g --from "+broker+" --to "+strings.Replace(typed, "prefix=shop", "prefix={table}", 1))
 	}
 	if u.Scheme != "http" { // a check may not post anything, and so cannot tell
 		lines = append(lines, "check --config ~/w.yaml")

@@ -1,13 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
+	"os"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/retry"
 )
+
+// errReaderLeft ends delivery to a standard output that nobody reads any more,
+// as after "| head". That is no failure.
+var errReaderLeft = errors.New("standard output was closed")
 
 // A printer is a consumer.Writer that can be cancelled. A write to a pipe that
 // nobody reads cannot be, and would outlast --drain-timeout and --retry-for.
@@ -56,8 +67,35 @@ func (p *printer) Write(lines []byte) (int, error) {
 			err, p.abandoned = p.ctx.Err(), consumer.Permanent(p.ctx.Err())
 		}
 	}
+	if errors.Is(err, syscall.EPIPE) {
+		// whenReaderLeaves is about to cancel the call, which records no failure.
+		err = cmp.Or(retry.Sleep(p.ctx, time.Second), consumer.Permanent(errReaderLeft))
+	}
 	if err != nil {
 		return 0, err
 	}
 	return len(lines), nil
+}
+
+// whenReaderLeaves calls gone if w is a pipe that loses its reader. Otherwise
+// "walrill run | head" would hang until the next event.
+func whenReaderLeaves(ctx context.Context, w io.Writer, gone func()) {
+	f, ok := w.(*os.File)
+	if !ok {
+		return
+	}
+	if info, err := f.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
+		return
+	}
+	// A pipe never has urgent data, so only its end can end the wait.
+	fds := []unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLPRI}}
+	for ctx.Err() == nil {
+		switch n, err := unix.Poll(fds, 200); {
+		case errors.Is(err, unix.EINTR), err == nil && n == 0:
+		case err == nil && fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0:
+			gone()
+		default:
+			return
+		}
+	}
 }

@@ -245,7 +245,9 @@ func TestVerify(t *testing.T) {
 	renamed := plain + "&target_tables.a=b"
 	out, _ := s.run(0, renamed)
 	s.contains(out, "No differences in 5 rows of 3 tables")
-	s.run(0, plain+" --map public.a=public.b")
+	s.run(0, plain+" --rename-tables a=b")
+	s.run(0, plain+" --rename-tables public.a*=public.b*")
+	s.fails(exitFailure, plain+" --rename-tables typo=b", `matches "typo"`)
 	out, _ = s.run(exitFailure, plain)
 	s.contains(out, "public.a (not in the target): 3 rows, 3 missing")
 

@@ -178,11 +178,15 @@ func suggestFlag(cmd *cobra.Command, err error) error {
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	if word := unknown.GetSpecifiedShortnames(); word != "" { // as in -dir
-		word, _, _ = strings.Cut(word, "=")
-		return fmt.Errorf("unknown flag: -%s; did you mean --%s?", word, suggest.Nearest(word, names))
+	word := unknown.GetSpecifiedName()
+	if short := unknown.GetSpecifiedShortnames(); short != "" { // as in -dir
+		word, _, _ = strings.Cut(short, "=")
+		err = fmt.Errorf("unknown flag: -%s", word)
 	}
-	return fmt.Errorf("%w; did you mean --%s?", err, suggest.Nearest(unknown.GetSpecifiedName(), names))
+	if near := suggest.Nearest(word, names); near != "" {
+		return fmt.Errorf("%w; did you mean --%s?", err, near)
+	}
+	return err
 }
 
 // A failure is an error that a command returned.

@@ -23,10 +23,12 @@ func TestOnceGoesOnWhereItEnded(t *testing.T) {
 	out, _ = s.run(0, "run --dir ~/d --once --from counter://h/shop?rows=503")
 	s.holdsRows(out, 1, 0)
 
-	// Another destination has its own cursor, and the first is now in the way.
-	_, stderr := s.run(0, "run --dir ~/d --once --to file:~/out")
+	// Another destination has its own cursor. The first is in the way only once it is behind.
+	if _, stderr := s.run(0, "run --dir ~/d --once --to file:~/out"); strings.Contains(stderr, "WARN") {
+		t.Error(stderr)
+	}
 	s.holdsRows(s.read("out"), 1, 503)
-	s.contains(stderr, "holds the log back", "walrill consumer remove", "--name stdout")
+	s.fails(0, "run --dir ~/d --once --to file:~/out --from counter://h/shop?rows=504", "holds the log back", "walrill consumer remove", "--name stdout")
 
 	err := filepath.WalkDir(s.path("d"), func(path string, entry fs.DirEntry, _ error) error {
 		info, err := entry.Info()
@@ -181,7 +183,7 @@ func TestSIGTERMDrainsAndCheckpoints(t *testing.T) {
 	defer r.Close()
 	p := s.command("run --dir ~/d --batch-events 10 --drain-timeout 2m")
 	p.cmd.Stdout = w
-	p.start().says("holds the log back")
+	p.start().says("msg=state")
 	w.Close()
 	p.signal(syscall.SIGTERM).says("stopping")
 	out, _ := io.ReadAll(r)
@@ -195,7 +197,7 @@ func TestADrainThatHangsIsCutShort(t *testing.T) {
 	s := newSandbox(t)
 	start := func(flags string) *process {
 		p := s.command("run --dir ~/d --name x --to broken://hang " + flags).start()
-		p.says("holds the log back")
+		p.says("msg=state")
 		return p.signal(syscall.SIGTERM)
 	}
 	s.run(0, "run --dir ~/d --once --from counter://h?rows=3")
@@ -225,7 +227,7 @@ func TestAPipeThatNobodyReadsCannotHoldTheProcess(t *testing.T) {
 	defer w.Close()
 	p := s.command("run --dir ~/d --drain-timeout 200ms")
 	p.cmd.Stdout = w
-	p.start().says("holds the log back")
+	p.start().says("msg=state")
 	p.signal(syscall.SIGTERM).exits(0)
 	out, _ := s.run(0, "run --dir ~/d --once")
 	s.holdsRows(out, 1, 100)

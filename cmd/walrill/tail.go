@@ -8,13 +8,11 @@ import (
 	"io"
 	"iter"
 	"net/url"
-	"os"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/consumer"
@@ -128,27 +126,4 @@ func (l *lazyWriter) flush() error {
 	l.armed = false
 	l.timer.Stop()
 	return l.buffer.Flush()
-}
-
-// whenReaderLeaves calls gone if w is a pipe that loses its reader. Otherwise
-// "tail --follow | head" would hang until the next event.
-func whenReaderLeaves(ctx context.Context, w io.Writer, gone func()) {
-	f, ok := w.(*os.File)
-	if !ok {
-		return
-	}
-	if info, err := f.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
-		return
-	}
-	// A pipe never has urgent data, so only its end can end the wait.
-	fds := []unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLPRI}}
-	for ctx.Err() == nil {
-		switch n, err := unix.Poll(fds, 200); {
-		case errors.Is(err, unix.EINTR), err == nil && n == 0:
-		case err == nil && fds[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0:
-			gone()
-		default:
-			return
-		}
-	}
 }

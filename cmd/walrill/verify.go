@@ -11,7 +11,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/progress"
 	"github.com/walrill/walrill/internal/verify"
@@ -29,23 +32,25 @@ type verification struct {
 	*app
 	from     *sourceSpec
 	to       spec
-	renames  map[string]string
+	renaming *pflag.FlagSet
+	rename   wrapFunc
 	examples int
 	asJSON   bool
 	mirror   mirror // once it is open
 }
 
 func newVerify(a *app) *cobra.Command {
-	v := &verification{app: a, from: newSourceSpec(), to: newSpec("target"), renames: map[string]string{}, examples: 20}
+	v := &verification{app: a, from: newSourceSpec(), to: newSpec("target"), renaming: newFlagSet(), examples: 20}
 	cmd := &cobra.Command{
-		Use:     "verify --from URL --to URL",
+		Use:     "verify",
 		GroupID: groupInspect,
 		Short:   "Compare a target's rows with the source's",
 		Long: `Verify reads every row of both databases, which may be of different kinds, and
 compares them by content. It names the keys that differ, and exits 1 if any do.
 
-Give it the URLs that run was given. It needs no data directory and changes
-nothing. Rows that are changing, or not yet delivered, show as differences.`,
+Give it the URLs that run was given, and the same --exclude-columns and
+--rename-tables. It needs no data directory and changes nothing. Rows that are
+changing, or not yet delivered, show as differences.`,
 		Example: `  walrill verify --from postgres://app@db/shop --to postgres://app@replica/shop
   walrill verify --from mysql://app@db/shop --to postgres://app@replica/shop --tables orders --json`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return v.run(cmd.Context()) },
@@ -53,17 +58,11 @@ nothing. Rows that are changing, or not yet delivered, show as differences.`,
 	f := cmd.Flags()
 	f.AddFlagSet(v.from.naming)
 	f.Lookup("tables").Usage = "the tables to compare: names or * patterns, with commas (default all)"
-	f.StringVar(&v.to.url, "to", "", "the target's `URL`")
+	f.StringVar(&v.to.url, "to", "", "the destination's `URL`")
 	f.StringVar(&v.from.name, "source", "", "the source's `name`, if the target renames tables by it (default the database's)")
 	f.AddFlagSet(v.from.options)
-	f.Func("map", "compare table `FROM=TO`, where the names do not tell; may be repeated", func(text string) error {
-		from, to, _ := strings.Cut(text, "=")
-		if from == "" || to == "" {
-			return errors.New("write it as SOURCE_TABLE=TARGET_TABLE")
-		}
-		v.renames[from] = to
-		return nil
-	})
+	v.rename = renameTables(v.renaming)
+	f.AddFlagSet(v.renaming)
 	f.Var(parsed("count", parseCount, func(n int) { v.examples = n }), "max-keys", "the most keys to name for each table (default 20)")
 	f.BoolVar(&v.asJSON, "json", false, "write one JSON object for each table")
 	return cmd
@@ -97,11 +96,18 @@ func (v *verification) run(ctx context.Context) error {
 	if err := v.checkSelection(tables); err != nil {
 		return err
 	}
-	to, err := openTarget(tables)
+	copies, renames, err := v.renamed(ctx, tables)
+	if err != nil {
+		return usage(err)
+	}
+	to, err := openTarget(copies)
 	if err != nil {
 		return err
 	}
-	pairs, err := v.pair(ctx, tables, to)
+	if copies, err = to.Tables(ctx); err != nil {
+		return err
+	}
+	pairs, err := verify.Pairs(tables, copies, renames)
 	if err != nil {
 		return err
 	}
@@ -130,8 +136,7 @@ func (v *verification) run(ctx context.Context) error {
 
 // target finds any mistake in the URL before the source is asked for its tables.
 func (v *verification) target() (open func([]sources.Table) (sources.Scanner, error), err error) {
-	// With --map the user names the target's tables as the target does.
-	if kind, err := findDestination(v.to.url); err == nil && len(v.renames) == 0 {
+	if kind, err := findDestination(v.to.url); err == nil {
 		c, err := kind.open(target{URL: v.to.url, Name: "verify", Stdout: io.Discard, Logger: v.logger()})
 		if m, ok := c.(mirror); ok {
 			v.mirror = m
@@ -162,18 +167,33 @@ func (v *verification) checkSelection(tables []sources.Table) error {
 	if idle := sources.ParseTables(strings.Join(v.from.params["tables"], ",")).Unmatched(names); len(idle) > 0 {
 		return fmt.Errorf("--tables: the source has no table %q that this user can see", idle[0])
 	}
+	if idle := idlePatterns(v.renaming, tables); len(idle) > 0 {
+		return errors.New("--" + idle[0].Text)
+	}
 	if len(tables) == 0 {
 		return errors.New("the source has no table to compare")
 	}
 	return nil
 }
 
-func (v *verification) pair(ctx context.Context, tables []sources.Table, to sources.Scanner) ([]verify.Pair, error) {
-	copies, err := to.Tables(ctx)
-	if err != nil {
-		return nil, err
+// renamed returns the tables as --rename-tables has a destination see them, and
+// their new names by the old. It asks the wrapper that run uses.
+func (v *verification) renamed(ctx context.Context, tables []sources.Table) ([]sources.Table, map[string]string, error) {
+	var seen []sources.Table
+	names := map[string]string{}
+	renamer, err := v.rename(consumer.Func(func(_ context.Context, events []event.Event) error {
+		for _, e := range events {
+			t := tables[len(seen)]
+			names[t.Name] = e.Table
+			t.Name, t.Schema = e.Table, e.Schema
+			seen = append(seen, t)
+		}
+		return nil
+	}), target{})
+	for i := 0; err == nil && i < len(tables); i++ {
+		err = renamer.OnEvents(ctx, []event.Event{{Change: event.Change{Op: event.Truncate, Table: tables[i].Name, Schema: tables[i].Schema}}})
 	}
-	return verify.Pairs(tables, copies, v.renames)
+	return seen, names, err
 }
 
 func (v *verification) compare(ctx context.Context, from, to sources.Scanner, pair verify.Pair) (verify.Result, error) {

@@ -50,7 +50,7 @@ func filterEvents(flags *pflag.FlagSet) wrapFunc {
 		for _, name := range *ops {
 			i := slices.Index(known, strings.ToLower(name))
 			if i < 0 {
-				return nil, fmt.Errorf("only-ops: there is no operation %q; did you mean %q?", name, suggest.Nearest(name, known))
+				return nil, fmt.Errorf("only-ops: there is no operation %q; %s", name, suggest.Hint(name, known))
 			}
 			s.OnlyOps = append(s.OnlyOps, event.Insert+event.Op(i))
 		}
@@ -98,7 +98,7 @@ func technicalFields(flags *pflag.FlagSet) wrapFunc {
 			field, column, _ := strings.Cut(item, "=")
 			to := known[field]
 			if to == nil {
-				return nil, fmt.Errorf("add-fields: there is no field %q; did you mean %q?", field, suggest.Nearest(field, slices.Sorted(maps.Keys(known))))
+				return nil, fmt.Errorf("add-fields: there is no field %q; %s", field, suggest.Hint(field, slices.Sorted(maps.Keys(known))))
 			}
 			if *to = column; column == "" {
 				*to = "_" + field

@@ -39,7 +39,7 @@ func (k Key) Shown() string {
 
 // Unknown returns the error for a key that is none of known.
 func (k Key) Unknown(known []string) error {
-	return k.Errorf("unknown key %s; did you mean %q?", k.Shown(), suggest.Nearest(k.Name, known))
+	return k.Errorf("unknown key %s; %s", k.Shown(), suggest.Hint(k.Name, known))
 }
 
 // IsList reports whether the value is a list.

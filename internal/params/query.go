@@ -37,8 +37,8 @@ func (e *Error) Error() string {
 		return fmt.Sprintf("%v: parameter %s: %v", ErrInvalid, e.Name, e.Err)
 	}
 	hint := "this URL takes none"
-	if near := suggest.Nearest(e.Name, e.Known); near != "" {
-		hint = fmt.Sprintf("did you mean %q?", near)
+	if len(e.Known) > 0 {
+		hint = suggest.Hint(e.Name, e.Known)
 	}
 	return fmt.Sprintf("%v: unknown parameter %q; %s", ErrInvalid, e.Name, hint)
 }

@@ -2,20 +2,36 @@
 package suggest
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
 
+// Hint ends the message about a word that is none of known: with the one that
+// was probably meant or, if none is near, with all of them.
+func Hint(word string, known []string) string {
+	switch near := Nearest(word, known); {
+	case near != "":
+		return fmt.Sprintf("did you mean %q?", near)
+	case len(known) == 0:
+		return "there are none"
+	}
+	return "choose from " + strings.Join(slices.Compact(slices.Sorted(slices.Values(known))), ", ")
+}
+
 // Nearest returns the candidate that is the fewest edits from word, ignoring
-// letter case, or "" if there are no candidates.
+// letter case. It returns "" if none is near enough to have been meant.
 func Nearest(word string, candidates []string) string {
 	word = strings.ToLower(word[:min(len(word), 100)])
 	best, fewest := "", 0
 	for _, c := range candidates {
 		lower := strings.ToLower(c)
 		d := distance(word, lower)
-		if len(word) >= 4 && strings.Contains(lower, word) {
+		switch {
+		case len(word) >= 4 && strings.Contains(lower, word):
 			d = min(d, 2) // a name cut short is as near as two slips
+		case d > max(1, len(word)/4) && !Slip(word, lower):
+			continue
 		}
 		if best == "" || d < fewest {
 			best, fewest = c, d

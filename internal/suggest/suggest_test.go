@@ -11,6 +11,17 @@ func TestNearest(t *testing.T) {
 	}
 }
 
+func TestHintMakesNoWildGuess(t *testing.T) {
+	known := []string{"tables", "slot", "snapshot", "slot"}
+	for word, want := range map[string]string{
+		"tabels": `did you mean "tables"?`, "timeout": "choose from slot, snapshot, tables", "ssl": "choose from slot, snapshot, tables",
+	} {
+		if got := Hint(word, known); got != want {
+			t.Errorf("%s: got %s, want %s", word, got, want)
+		}
+	}
+}
+
 func TestSlip(t *testing.T) {
 	for pair, want := range map[[2]string]bool{
 		{"snn", "ssn"}: true, {"phnoe", "Phone"}: true, {"pasword", "password"}: true, {"creditcardno", "credit_card_no"}: true,

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,42 +14,30 @@ import (
 // A Pair is a source's table and its copy. To is zero if there is none.
 type Pair struct{ From, To sources.Table }
 
-// Pairs finds the copy of each table in from. Renames names those that are
-// known. Any other has the same name or, since databases differ in what a name
-// may hold and in how they qualify it, the one name that is like it.
+// Pairs finds the copy of each table in from. It has the name that renames
+// gives it, or else its own; or, since databases differ in what a name may hold
+// and in how they qualify it, the one name that is like that.
 func Pairs(from, to []sources.Table, renames map[string]string) ([]Pair, error) {
 	pairs := make([]Pair, len(from))
+	for i, t := range from {
+		pairs[i].From = t
+	}
 	free := map[string]sources.Table{}
 	for _, t := range to {
 		free[t.Name] = t
 	}
-	unused := maps.Clone(renames)
-	for i, t := range from {
-		pairs[i].From = t
-		if name, ok := renames[t.Name]; ok {
-			if pairs[i].To = free[name]; pairs[i].To.Name == "" {
-				return nil, fmt.Errorf("the target has no table %q to compare %q with", name, t.Name)
-			}
-			delete(free, name)
-			delete(unused, t.Name)
-		}
-	}
-	if len(unused) > 0 {
-		return nil, fmt.Errorf("the source has no table %q", slices.Min(slices.Collect(maps.Keys(unused))))
-	}
-
 	for _, likeness := range []func(string) string{strings.Clone, fold, foldBare} {
 		alike := map[string][]string{}
 		for _, name := range slices.Sorted(maps.Keys(free)) {
 			alike[likeness(name)] = append(alike[likeness(name)], name)
 		}
 		for i, p := range pairs {
-			names := alike[likeness(p.From.Name)]
+			names := alike[likeness(cmp.Or(renames[p.From.Name], p.From.Name))]
 			if p.To.Name != "" || len(names) == 0 {
 				continue
 			}
 			if _, ok := free[names[0]]; !ok || len(names) > 1 {
-				return nil, fmt.Errorf("it is not clear whether %q is the copy of %q; say which is with --map", names[0], p.From.Name)
+				return nil, fmt.Errorf("it is not clear whether %q is the copy of %q; say which is with --rename-tables", names[0], p.From.Name)
 			}
 			pairs[i].To = free[names[0]]
 			delete(free, names[0])

@@ -222,11 +222,11 @@ func TestPairs(t *testing.T) {
 		{"a.t b.t a.u", "b.t a.t", nil, "a.t,b.t,"},
 		{"a.t b.t", "b.t", nil, ",b.t"},
 		{"shop.Orders docs shop.x", "shop_orders public.docs public.x", nil, "shop_orders,public.docs,public.x"},
-		{"a.t a.u", "a.t a.v", map[string]string{"a.u": "a.t"}, ",a.t"},
+		{"a.t a.u", "a.t a.v", map[string]string{"a.u": "a.t", "a.t": "b.v"}, "a.v,a.t"},
 		{"t", "a.t b.t", nil, "not clear"},
 		{"a.t b.t", "t", nil, "not clear"},
-		{"t", "t", map[string]string{"t": "u"}, "target has no table"},
-		{"t", "t", map[string]string{"u": "t"}, "source has no table"},
+		{"t u", "t", map[string]string{"u": "t"}, "not clear"},
+		{"s t", "s t", map[string]string{"t": "u"}, "s,"},
 	} {
 		pairs, err := Pairs(tables(c.from), tables(c.to), c.renames)
 		var names []string
