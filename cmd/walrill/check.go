@@ -18,7 +18,6 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -105,14 +104,6 @@ func (p *pipeline) checks() []check {
 		all[len(all)-1].options = c.options
 	}
 	return all
-}
-
-// shownURL is a URL with no secret, not even in a webhook's path.
-func shownURL(rawURL string) string {
-	if u, err := parseURL(rawURL); err == nil && strings.HasPrefix(u.Scheme, "http") {
-		return u.Scheme + "://" + u.Host
-	}
-	return params.Redact(rawURL)
 }
 
 // runChecks runs all at once, so that servers which do not answer cost one timeout.

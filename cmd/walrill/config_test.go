@@ -65,7 +65,7 @@ consumers:
 		t.Errorf("the settings are %+v", p)
 	}
 	for _, source := range p.sources {
-		u, err := params.ParseURL(source.fullURL(nil), "counter")
+		u, err := params.ParseURL(source.fullURL(), "counter")
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -48,7 +48,7 @@ func (s *spec) read(file *config.File, section config.Section) error {
 	if checkName(s.name) != nil {
 		return section.Errorf("%s %s: %w", s.role, section.Shown(), errName)
 	}
-	s.options.Var(retryFor(&s.retryFor), "retry-for", "")
+	s.addSectionKeys()
 
 	var errs []error
 	var login credentials
@@ -79,6 +79,10 @@ func (s *spec) read(file *config.File, section config.Section) error {
 	s.url, err = login.apply(s.url)
 	return s.blame(err)
 }
+
+// addSectionKeys adds the options that are keys but not flags. On the command
+// line, --retry-for is the pipeline's.
+func (s *spec) addSectionKeys() { s.options.Var(retryFor(&s.retryFor), "retry-for", "") }
 
 func (s *spec) missingURL() error {
 	for _, key := range s.section.Keys {

@@ -109,6 +109,15 @@ func (c *letterChoice) each(visit func(name string, l deadletter.Letter) error) 
 	return unread
 }
 
+// A listedLetter is a line of "dead-letters list --json".
+type listedLetter struct {
+	Consumer string          `json:"consumer"`
+	Time     time.Time       `json:"time"`
+	Attempts int             `json:"attempts"`
+	Error    string          `json:"error"`
+	Event    json.RawMessage `json:"event"`
+}
+
 func newLettersList(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -121,9 +130,7 @@ func newLettersList(a *app) *cobra.Command {
 		if *asJSON {
 			return c.each(func(name string, l deadletter.Letter) error {
 				line, _ := consumer.JSON{}.AppendEvent(nil, &l.Event) // never fails
-				return json.NewEncoder(a.stdout).Encode(map[string]any{
-					"consumer": name, "error": l.Error, "time": l.Time.UTC(), "attempts": l.Attempts, "event": json.RawMessage(line),
-				})
+				return json.NewEncoder(a.stdout).Encode(listedLetter{name, l.Time.UTC(), l.Attempts, l.Error, line})
 			})
 		}
 		rows := [][]string{{"CONSUMER", "POSITION", "OP", "TABLE", "KEY", "FAILED", "ERROR"}}
@@ -211,7 +218,7 @@ func (c *letterChoice) retry(ctx context.Context, spec *consumerSpec) (err error
 	if err != nil {
 		return usage(spec.blame(err))
 	}
-	t := target{URL: spec.fullURL(kind.addParams), Dir: c.dir, Stdout: c.stdout, Logger: c.logger()}
+	t := target{URL: spec.fullURL(), Dir: c.dir, Stdout: c.stdout, Logger: c.logger()}
 	t.Name = cmp.Or(spec.name, defaultConsumerName(t.URL, kind))
 	chosen, n := letterChoice{c.pipeline, t.Name, c.positions}, 0
 	err = chosen.each(func(string, deadletter.Letter) error { n++; return nil })

@@ -41,8 +41,6 @@ type destinationKind struct {
 	identity []string
 	// tuning matches the parameters that "*" leaves out. It may be nil.
 	tuning *regexp.Regexp
-	// addParams adds encoded parameters to a URL. Nil means [addQuery].
-	addParams func(url, encoded string) string
 	// open does no I/O and returns any mistake in the URL. The consumer is
 	// closed if it is an io.Closer, and checked if it is a sources.Checker.
 	open func(t target) (consumer.Consumer, error)
@@ -159,12 +157,11 @@ var destinationKinds = []destinationKind{
 		},
 	},
 	{
-		schemes:   []string{"http", "https"},
-		example:   "https://host/path#secrets=whsec_...",
-		identity:  []string{"*"},
-		tuning:    regexp.MustCompile(`^(secret|header\..*|body|format|max_(events|bytes)|request_timeout|tls_(ca|cert|key|password))$`),
-		addParams: addFragment,
-		open:      openWebhook,
+		schemes:  []string{"http", "https"},
+		example:  "https://host/path#secrets=whsec_...",
+		identity: []string{"*"},
+		tuning:   regexp.MustCompile(`^(secrets|header\..*|body|format|max_request_(events|bytes)|request_timeout|tls_(ca|cert|key|password))$`),
+		open:     openWebhook,
 	},
 }
 

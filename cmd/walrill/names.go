@@ -61,7 +61,7 @@ func defaultConsumerName(rawURL string, kind destinationKind) string {
 		identity = strings.ToLower(u.Host) + strings.TrimSuffix(u.Path, "/") + "?" + query.Encode()
 		// Aliases of a scheme reach the same place.
 		readable = kind.schemes[0] + "-" + strings.ToLower(u.Hostname())
-		if !strings.HasPrefix(u.Scheme, "http") { // a webhook's path is often its secret
+		if !isWeb(rawURL) { // a webhook's path is often its secret
 			readable += u.Path
 		}
 	}

@@ -59,14 +59,12 @@ func (s *spec) expandURL() (err error) {
 	return usage(s.blame(err))
 }
 
-func (s *spec) fullURL(add func(url, encoded string) string) string {
+// fullURL is the URL with the parameters that came as flags or keys.
+func (s *spec) fullURL() string {
 	if len(s.params) == 0 {
 		return s.url
 	}
-	if add == nil {
-		add = addQuery
-	}
-	return add(s.url, s.params.Encode())
+	return addParams(s.url, s.params.Encode())
 }
 
 // A sourceSpec describes one source.
@@ -89,7 +87,7 @@ func newSourceSpec() *sourceSpec {
 func (s *sourceSpec) open() error {
 	kind, err := findSource(s.url)
 	if err == nil {
-		s.bare, err = kind.open(s.fullURL(nil))
+		s.bare, err = kind.open(s.fullURL())
 	}
 	if s.source = s.bare; err == nil && len(*s.excluded) > 0 {
 		s.source = sources.ExcludeColumns(s.bare, *s.excluded...)
@@ -142,7 +140,7 @@ func (c *consumerSpec) open(p *pipeline) error {
 	if c.longest > 0 && c.pause > c.longest {
 		return c.blame(errors.New("retry_pause is longer than max_retry_pause"))
 	}
-	full := c.fullURL(kind.addParams)
+	full := c.fullURL()
 	c.name = cmp.Or(c.name, defaultConsumerName(full, kind))
 	if err := checkName(c.name); err != nil {
 		return fmt.Errorf("--name: %w", err) // a file's names were checked as it was read

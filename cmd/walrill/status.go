@@ -2,18 +2,13 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -194,41 +189,4 @@ func lastError(text string, at, now time.Time) string {
 		return ""
 	}
 	return fmt.Sprintf("%s ago: %s", health.Seconds(now.Sub(at).Seconds()), shorten(text, 120))
-}
-
-func writeTable(w io.Writer, table [][]string) error {
-	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range table {
-		for i, cell := range row {
-			row[i] = cmp.Or(oneLine(cell), "-")
-		}
-		fmt.Fprintln(aligned, strings.Join(row, "\t"))
-	}
-	return aligned.Flush()
-}
-
-// oneLine keeps a server's words from breaking a table or steering the terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
-}
-
-func shorten(text string, limit int) string {
-	if runes := []rune(text); len(runes) > limit {
-		return string(runes[:limit-1]) + "…"
-	}
-	return text
-}
-
-func byteCount(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-
-func count(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
 }

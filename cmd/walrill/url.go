@@ -36,8 +36,14 @@ func queryOf(rawURL string) (query string, present bool) {
 	return query, present
 }
 
-// addQuery appends encoded parameters to a URL's own.
-func addQuery(rawURL, encoded string) string {
+// isWeb reports whether a URL is a webhook's.
+func isWeb(rawURL string) bool { return schemeOf(rawURL) == "http" || schemeOf(rawURL) == "https" }
+
+// addParams appends encoded parameters to a URL's own.
+func addParams(rawURL, encoded string) string {
+	if isWeb(rawURL) {
+		return addFragment(rawURL, encoded)
+	}
 	if _, present := queryOf(rawURL); present {
 		return rawURL + "&" + encoded
 	}
