@@ -52,6 +52,8 @@ sources:
     tables: [t, "u*"]
     where: {public.t: a = 'x&y'}
     tls_ca: ca.pem
+    sslkey: my.key
+    sslrootcert: system
     retry_for: 500ms
   b: counter://app:${file:pw}@h/db
   c: {url: "counter://h/db", user: app, password: "p@ss/w$rd?#%41"}
@@ -73,7 +75,8 @@ consumers:
 			t.Errorf("source %s is %s", source.name, u)
 		}
 		if q := u.Query(); source.name == "a" && (q.Get("rows") != "1" || q.Get("tables") != "t,u*" || q.Get("where.public.t") != "a = 'x&y'" ||
-			q.Get("tls_ca") != s.path("ca.pem") || p.patience(source.retryFor) != 500*time.Millisecond) {
+			q.Get("tls_ca") != s.path("ca.pem") || q.Get("sslkey") != s.path("my.key") || q.Get("sslrootcert") != "system" ||
+			p.patience(source.retryFor) != 500*time.Millisecond) {
 			t.Errorf("source a is %s", u)
 		}
 	}

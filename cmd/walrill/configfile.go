@@ -175,12 +175,15 @@ func keyNames(flags *pflag.FlagSet) (names []string) {
 
 // isPath reports whether a key's value names a file.
 func isPath(key config.Key) bool {
-	switch key.Name {
-	case "dir", "tls_ca", "tls_cert", "tls_key":
-		text, _ := key.Text()
+	switch text, _ := key.Text(); key.Name {
+	case "tls_ca", "tls_cert", "tls_key":
 		return !strings.Contains(text, "-----BEGIN")
+	case "sslrootcert":
+		return text != "system"
+	case "dir", "hash_key_file", "credentials", "sslcert", "sslkey", "passfile", "servicefile":
+		return true
 	}
-	return strings.HasSuffix(key.Name, "_file") || strings.HasSuffix(key.Name, "_dir")
+	return false
 }
 
 func setFlag(flag *pflag.Flag, key config.Key) error {

@@ -193,12 +193,10 @@ func rehearse(args []string) error {
 	if err := cmd.ValidateArgs(flags.Args()); err != nil {
 		return err
 	}
-	// The --from of apply is a broker, and the --to of reset a place in the log.
+	// The --from of apply is a broker.
 	if from.url != "" && cmd.Name() != "apply" {
 		p.sources = append(p.sources, from)
 	}
-	if cmd.Name() != "reset" {
-		p.consumers = append(p.consumers, to)
-	}
+	p.consumers = append(p.consumers, to)
 	return errors.Join(from.expandURL(), to.expandURL(), p.open(), p.close())
 }
