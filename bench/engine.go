@@ -53,7 +53,7 @@ func enginePeers() []feedMaker {
 
 func engineSuite() harness.Suite {
 	stores := []string{"nats", "badger", "bbolt", "pebble", "tidwall", "raft-wal"}
-	singles := []harness.Target{harness.Times(1, "channel"), harness.Times(8, stores...)}
+	singles := []harness.Target{harness.Times(1, "channel"), harness.Times(1.5, "channel"), harness.Times(8, stores...)}
 	// A producer may keep the share of a core that one goroutine among nine
 	// gets, where beside one consumer it was one among two.
 	cores := float64(runtime.GOMAXPROCS(0))
@@ -69,8 +69,8 @@ func engineSuite() harness.Suite {
 				harness.Times(4, stores...), harness.Beside("channel")),
 			feedLagCase("logonly-lag", "LogOnly, p99 lag at 50,000 events/s", peers.Config{Producers: 1, Batch: 50},
 				harness.Times(0.2, "nats", "badger", "bbolt"), harness.Times(0.2, "pebble", "tidwall", "raft-wal"), harness.Beside("channel")),
-			feedRateCase("fsync-1", "Fsync, 1 producer", peers.Config{Sync: true, Producers: 1, Batch: 1}, harness.Times(0.8)),
-			feedRateCase("fsync-64", "Fsync, 64 producers", peers.Config{Sync: true, Producers: 64, Batch: 1}, harness.Times(1.5)),
+			feedRateCase("fsync-1", "Fsync, 1 producer", peers.Config{Sync: true, Producers: 1, Batch: 1}, harness.Times(0.8), harness.Times(1)),
+			feedRateCase("fsync-64", "Fsync, 64 producers", peers.Config{Sync: true, Producers: 64, Batch: 1}, harness.Times(1.5), harness.Times(2)),
 			{
 				Name: "allocations", Title: "Allocations, append to callback", Unit: harness.Cost("per event"), Isolated: true,
 				Ours: engineAllocations,

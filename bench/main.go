@@ -2,6 +2,7 @@
 //
 //	go -C bench run . [--quick] [--suite NAME] [--case NAME] [--contender NAME]
 //
+// It starts the servers that the chosen suites need, as scripts/test does.
 // To add a suite, write a file that builds a [harness.Suite] and list it in
 // suites.go.
 package main
@@ -39,7 +40,8 @@ func benchMain() (err error) {
 	pflag.BoolVar(&o.Cold, "cold", false, "do not touch and free memory before a one-second run")
 	pflag.IntVar(&o.Repeat, "repeat", 1, "report the median of so many runs")
 	pflag.StringVar(&o.Dir, "dir", "", "put data in this `directory`, on the disk to test (default: the temporary one)")
-	pflag.StringVar(&o.Charts, "charts", "", "write SVG charts of the headline cases to this `directory`")
+	pflag.StringVar(&o.Charts, "charts", "charts", "write SVG charts of the headline cases to this `directory`")
+	noServers := pflag.Bool("no-servers", false, "start no server, and skip the suites that lack theirs")
 	profile := pflag.String("cpuprofile", "", "write a CPU profile to this `file`; all cases then run in one process")
 	list := pflag.Bool("list", false, "list the suites, cases and contenders")
 	pflag.Parse()
@@ -51,6 +53,10 @@ func benchMain() (err error) {
 	case *list:
 		o.List(suites())
 		return nil
+	case !*noServers && o.Lacks(suites()):
+		if err := restartBesideServers(); err != nil {
+			return err
+		}
 	}
 
 	if *profile != "" {

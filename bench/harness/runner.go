@@ -90,6 +90,18 @@ func (o Options) List(suites []Suite) {
 	}
 }
 
+// Lacks reports whether something that o picks would be skipped for its Needs.
+func (o Options) Lacks(suites []Suite) bool {
+	var needs []string
+	for _, s := range o.pick(suites) {
+		needs = append(needs, s.Needs...)
+		for _, c := range s.Cases {
+			needs = append(needs, c.Needs...)
+		}
+	}
+	return slices.ContainsFunc(needs, func(name string) bool { return os.Getenv(name) == "" })
+}
+
 func (o Options) pick(suites []Suite) (picked []Suite) {
 	for _, s := range suites {
 		s.Cases = slices.DeleteFunc(slices.Clone(s.Cases), func(c Case) bool {
