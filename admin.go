@@ -4,13 +4,14 @@ import (
 	"context"
 	"time"
 
-	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/cursor"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/metastore"
 )
 
 // administer runs an operation on the consumer or source of this name.
 func (e *Engine) administer(name string, op func() error) error {
-	if err := metastore.CheckName(name); err != nil {
+	if err := datadir.CheckName(name); err != nil {
 		return err
 	}
 	return e.others.run(context.Background(), func(context.Context) error { return op() })
@@ -21,13 +22,33 @@ func (e *Engine) administer(name string, op func() error) error {
 // it also serves a host that never consumes but replays. It overrules the
 // cursor that a Resumer has stored.
 func (e *Engine) SetCursor(name string, after Position) error {
-	return e.administer(name, func() error { return cdcworker.SetCursor(e.log, e.meta, name, after) })
+	return e.administer(name, func() error { return cursor.Set(e.log, e.dir, name, after) })
 }
 
 // RemoveConsumer forgets a consumer that is not running, and frees the part of
 // the log that it held.
 func (e *Engine) RemoveConsumer(name string) error {
-	return e.administer(name, func() error { return cdcworker.RemoveConsumer(e.meta, name) })
+	return e.administer(name, func() error { return e.removeConsumer(name) })
+}
+
+func (e *Engine) removeConsumer(name string) error {
+	if err := metastore.Store(e.dir).RemoveConsumer(name); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if d := e.consumers[name]; d != nil && d.ended.Load() {
+		delete(e.consumers, name)
+	}
+	return nil
+}
+
+// RemoveSource forgets a source that is not running: its state, its status and
+// its snapshot requests. Its changes stay in the log, and the next Capture of
+// that name starts as a new source does. It does not touch the database, so
+// whatever the source made there, such as a replication slot, remains.
+func (e *Engine) RemoveSource(name string) error {
+	return e.administer(name, func() error { return e.sources.Remove(context.Background(), name) })
 }
 
 // StopOnline has the host leave a consumer to a backup process, within a
@@ -36,30 +57,30 @@ func (e *Engine) RemoveConsumer(name string) error {
 func (e *Engine) StopOnline(name string) error {
 	return e.administer(name, func() error {
 		if d := e.delivery(name); d != nil && !d.ended.Load() {
-			return e.meta.SetOnlineStopped(name, true) // it may not have its cursor yet
+			return e.dir.SetOnlineStopped(name, true) // it may not have its cursor yet
 		}
-		return setOnlineStopped(e.meta, name, true)
+		return setOnlineStopped(e.dir, name, true)
 	})
 }
 
 // StartOnline undoes StopOnline.
 func (e *Engine) StartOnline(name string) error {
-	return e.administer(name, func() error { return setOnlineStopped(e.meta, name, false) })
+	return e.administer(name, func() error { return setOnlineStopped(e.dir, name, false) })
 }
 
 // setOnlineStopped refuses an unknown name, which is likely a typing mistake.
-func setOnlineStopped(meta metastore.Store, name string, stopped bool) error {
-	if _, err := meta.Consumer(name); err != nil && !meta.OnlineStopped(name) {
+func setOnlineStopped(dir datadir.Dir, name string, stopped bool) error {
+	if _, err := metastore.Store(dir).Consumer(name); err != nil && !dir.OnlineStopped(name) {
 		return err
 	}
-	return meta.SetOnlineStopped(name, stopped)
+	return dir.SetOnlineStopped(name, stopped)
 }
 
 // PositionAt returns the position after which come the changes appended at or
 // after t. If some of those may have been deleted, it returns ErrTrimmed.
 func (e *Engine) PositionAt(t time.Time) (p Position, err error) {
 	err = e.others.run(context.Background(), func(context.Context) error {
-		p, err = cdcworker.PositionAt(e.log, t)
+		p, err = cursor.PositionAt(e.log, t)
 		return err
 	})
 	return p, err

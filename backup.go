@@ -11,6 +11,7 @@ import (
 	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -35,7 +36,7 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 	if err != nil {
 		return err
 	}
-	config := configure(cdcworker.Config{Role: role, Name: name, Consumer: c, Store: d.meta}, opts)
+	config := configure(cdcworker.Config{Role: role, Name: name, Consumer: c, Store: metastore.Store(d.dir)}, opts)
 	w, err := cdcworker.New(config)
 	if err != nil {
 		return err
@@ -45,7 +46,7 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 		return err
 	}
 	defer view.Close()
-	if err := d.meta.Init(); err != nil {
+	if err := d.dir.Init(); err != nil {
 		return err
 	}
 	err = w.Run(ctx, view)
@@ -56,15 +57,15 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 // something else or the caller wants only what is there now.
 func (d *Dir) awaitLog(ctx context.Context, config cdcworker.Config) (*wal.View, error) {
 	for first := true; ; first = false {
-		view, err := wal.OpenView(d.fs, d.path)
+		view, err := wal.OpenView(d.dir.FS(), d.dir.Path())
 		if !errors.Is(err, ErrNotLog) || config.Until != nil && *config.Until == Newest {
 			return view, err
 		}
-		if err := wal.Vet(d.fs, d.path); err != nil {
+		if err := wal.Vet(d.dir.FS(), d.dir.Path()); err != nil {
 			return nil, err
 		}
 		if first {
-			cmp.Or(config.Logger, slog.Default()).Info("waiting for a host to make the log", "dir", d.path)
+			cmp.Or(config.Logger, slog.Default()).Info("waiting for a host to make the log", "dir", d.dir.Path())
 		}
 		if ended := retry.Sleep(ctx, 20*time.Millisecond); ended != nil {
 			return nil, fmt.Errorf("%w, while retrying: %w", ended, err)

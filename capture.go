@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -14,7 +14,7 @@ import (
 // returns ctx.Err() when ctx ends, ErrClosed after Close, nil after Shutdown or
 // when the source has finished, and otherwise its permanent error.
 func (e *Engine) Capture(ctx context.Context, name string, s Source) error {
-	if err := metastore.CheckName(name); err != nil {
+	if err := datadir.CheckName(name); err != nil {
 		return err
 	}
 	if f, isFunc := s.(sources.Func); s == nil || isFunc && f == nil {
@@ -36,7 +36,7 @@ func (e *Engine) Capture(ctx context.Context, name string, s Source) error {
 // durably in the log, with a position to pass to Wait or Until. Capture need not have
 // started. If it has failed for good, WaitSource returns that error.
 func (e *Engine) WaitSource(ctx context.Context, name string) (Position, error) {
-	if err := metastore.CheckName(name); err != nil {
+	if err := datadir.CheckName(name); err != nil {
 		return 0, err
 	}
 	ctx, done, err := e.others.begin(ctx)

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/metastore"
-	"github.com/walrill/walrill/wal"
 )
 
 // A delivery is one call of Consume.
@@ -35,7 +35,7 @@ type delivery struct {
 func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...ConsumeOption) (err error) {
 	d := new(delivery)
 	config := configure(cdcworker.Config{
-		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: e.meta,
+		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: metastore.Store(e.dir),
 		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe,
 	}, opts)
 	config.Logger = cmp.Or(config.Logger, e.opts.Logger)
@@ -118,7 +118,7 @@ const (
 // process, and need not have started. If its Consume has failed for good, Wait
 // returns that error.
 func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
-	if err := metastore.CheckName(consumer); err != nil {
+	if err := datadir.CheckName(consumer); err != nil {
 		return err
 	}
 	if p == Newest {
@@ -145,7 +145,7 @@ func (e *Engine) await(ctx context.Context, name string, p Position) error {
 			return nil
 		}
 		d := e.delivery(name)
-		if patient && d != nil && d.ended.Load() && d.failure != nil && !e.meta.Locked(name, metastore.Delivery) {
+		if patient && d != nil && d.ended.Load() && d.failure != nil && !e.dir.Locked(name, datadir.Delivery) {
 			return d.failure
 		}
 		var poll <-chan time.Time
@@ -174,7 +174,7 @@ func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
 			return at, true
 		}
 	}
-	c, _ := e.meta.Consumer(name) // at 0 if there is none yet
+	c, _ := metastore.Store(e.dir).Consumer(name) // at 0 if there is none yet
 	if c.Resumes && !patient && c.Mode != ModeBackup && c.Mode != ModeActive && (d == nil || !d.Resumed()) {
 		return 0, false
 	}
@@ -193,13 +193,13 @@ func (e *Engine) Replay(ctx context.Context, after Position) iter.Seq2[Event, er
 			return
 		}
 		defer done()
-		replay(ctx, e.log, after, false, yield)
-	}
-}
-
-func replay(ctx context.Context, log wal.Source, after Position, follow bool, yield func(Event, error) bool) {
-	err := cdcworker.Replay(ctx, log, after, follow, func(ev Event) bool { return yield(ev, nil) })
-	if err != nil {
-		yield(Event{}, interrupted(ctx, err, nil))
+		for ev, err := range cdcworker.Replay(ctx, e.log, after) {
+			if err != nil {
+				err = interrupted(ctx, err, nil)
+			}
+			if !yield(ev, err) {
+				return
+			}
+		}
 	}
 }

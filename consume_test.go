@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/internal/simdisk"
+	"github.com/walrill/walrill/metastore"
 )
 
 func quickRetries() ConsumeOption { return MaxRetryPause(time.Millisecond) }
@@ -345,7 +346,7 @@ func TestCheckpointsNeedNoStop(t *testing.T) {
 	hang.Store(true)
 	appendRows(t, e, 50, 60)
 	eventually(t, "the cursor is saved", func() bool {
-		published, _ := e.meta.Consumer("c")
+		published, _ := metastore.Store(e.dir).Consumer("c")
 		return published.Position == end
 	})
 	mount.Strike(simdisk.PowerCut)

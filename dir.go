@@ -8,6 +8,8 @@ import (
 
 	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/internal/capture"
+	"github.com/walrill/walrill/internal/cursor"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/format"
 	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/metastore"
@@ -17,11 +19,7 @@ import (
 // A Dir is a data directory as any process sees it, with the host alive or
 // dead. It holds nothing open between calls, and is safe for concurrent use.
 // Its methods do what those of the same name on Engine do.
-type Dir struct {
-	fs   vfs.FS
-	path string
-	meta metastore.Store
-}
+type Dir struct{ dir datadir.Dir }
 
 // OpenDir returns the data directory at dir, or ErrNotLog. It never makes one.
 func OpenDir(dir string) (*Dir, error) {
@@ -38,11 +36,11 @@ func OpenDir(dir string) (*Dir, error) {
 
 func newDir(fsys vfs.FS, dir string) (*Dir, error) {
 	dir, err := absolute(dir)
-	return &Dir{fsys, dir, metastore.At(fsys, dir)}, err
+	return &Dir{datadir.At(fsys, dir)}, err
 }
 
 func (d *Dir) view(use func(*wal.View) error) error {
-	v, err := wal.OpenView(d.fs, d.path)
+	v, err := wal.OpenView(d.dir.FS(), d.dir.Path())
 	if err != nil {
 		return err
 	}
@@ -51,11 +49,11 @@ func (d *Dir) view(use func(*wal.View) error) error {
 }
 
 func (d *Dir) administer(name string, op func(*wal.View) error) error {
-	if err := metastore.CheckName(name); err != nil {
+	if err := datadir.CheckName(name); err != nil {
 		return err
 	}
 	return d.view(func(v *wal.View) error {
-		if err := d.meta.Init(); err != nil {
+		if err := d.dir.Init(); err != nil {
 			return err
 		}
 		return op(v)
@@ -63,10 +61,11 @@ func (d *Dir) administer(name string, op func(*wal.View) error) error {
 }
 
 // Stats describes the directory as its processes last published it, which is
-// less than a second ago. It leaves out the host's options and latencies.
+// less than a second ago. The limits are those of the last host. It leaves out
+// AppendedBytes and the latencies.
 func (d *Dir) Stats() (s Stats, err error) {
 	err = d.view(func(v *wal.View) error {
-		consumers, err := d.meta.Consumers()
+		consumers, err := metastore.Store(d.dir).Consumers()
 		if err != nil {
 			return err
 		}
@@ -74,10 +73,17 @@ func (d *Dir) Stats() (s Stats, err error) {
 		if err != nil {
 			return err
 		}
-		s = newStats(v, layout, d.meta, consumers)
+		s = newStats(v, layout, d.dir, consumers)
 		s.HostAlive = v.HasWriter()
-		sources, err := capture.Published(d.meta, s.HostAlive)
-		s.Sources = append(s.Sources, sources...)
+		host, err := d.dir.PublishedHost()
+		if err != nil {
+			return err
+		}
+		if s.MaxDiskBytes, s.OnlineBuffer = host.MaxDiskBytes, host.OnlineBuffer; s.HostAlive {
+			s.Error = host.Error
+		}
+		sources, err := capture.Published(d.dir, s.HostAlive)
+		s.Sources = newSourceStats(sources)
 		return err
 	})
 	return s, err
@@ -85,34 +91,39 @@ func (d *Dir) Stats() (s Stats, err error) {
 
 // SetCursor is [Engine.SetCursor].
 func (d *Dir) SetCursor(name string, after Position) error {
-	return d.administer(name, func(v *wal.View) error { return cdcworker.SetCursor(v, d.meta, name, after) })
+	return d.administer(name, func(v *wal.View) error { return cursor.Set(v, d.dir, name, after) })
 }
 
 // RemoveConsumer is [Engine.RemoveConsumer].
 func (d *Dir) RemoveConsumer(name string) error {
-	return d.administer(name, func(*wal.View) error { return cdcworker.RemoveConsumer(d.meta, name) })
+	return d.administer(name, func(*wal.View) error { return metastore.Store(d.dir).RemoveConsumer(name) })
+}
+
+// RemoveSource is [Engine.RemoveSource].
+func (d *Dir) RemoveSource(name string) error {
+	return d.administer(name, func(*wal.View) error { return capture.Remove(d.dir, name) })
 }
 
 // StopOnline is [Engine.StopOnline].
 func (d *Dir) StopOnline(name string) error {
-	return d.administer(name, func(*wal.View) error { return setOnlineStopped(d.meta, name, true) })
+	return d.administer(name, func(*wal.View) error { return setOnlineStopped(d.dir, name, true) })
 }
 
 // StartOnline is [Engine.StartOnline].
 func (d *Dir) StartOnline(name string) error {
-	return d.administer(name, func(*wal.View) error { return setOnlineStopped(d.meta, name, false) })
+	return d.administer(name, func(*wal.View) error { return setOnlineStopped(d.dir, name, false) })
 }
 
 // Snapshot is [Engine.Snapshot]. If the source cannot carry the request out,
 // that shows as its LastError.
 func (d *Dir) Snapshot(source string, r SnapshotRequest) error {
-	return d.administer(source, func(*wal.View) error { return capture.Post(d.meta, source, r) })
+	return d.administer(source, func(*wal.View) error { return capture.Post(d.dir, source, r) })
 }
 
 // PositionAt is [Engine.PositionAt].
 func (d *Dir) PositionAt(t time.Time) (p Position, err error) {
 	err = d.view(func(v *wal.View) error {
-		p, err = cdcworker.PositionAt(v, t)
+		p, err = cursor.PositionAt(v, t)
 		return err
 	})
 	return p, err
@@ -120,18 +131,19 @@ func (d *Dir) PositionAt(t time.Time) (p Position, err error) {
 
 // Replay is [Engine.Replay].
 func (d *Dir) Replay(ctx context.Context, after Position) iter.Seq2[Event, error] {
-	return d.replay(ctx, after, false)
+	return d.read(func(v *wal.View) iter.Seq2[Event, error] { return cdcworker.Replay(ctx, v, after) })
 }
 
 // Tail is Replay with no end: it waits for more until ctx ends.
 func (d *Dir) Tail(ctx context.Context, after Position) iter.Seq2[Event, error] {
-	return d.replay(ctx, after, true)
+	return d.read(func(v *wal.View) iter.Seq2[Event, error] { return cdcworker.Tail(ctx, v, after) })
 }
 
-func (d *Dir) replay(ctx context.Context, after Position, follow bool) iter.Seq2[Event, error] {
+// read keeps a view open for each loop over its events.
+func (d *Dir) read(events func(*wal.View) iter.Seq2[Event, error]) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		err := d.view(func(v *wal.View) error {
-			replay(ctx, v, after, follow, yield)
+			events(v)(yield)
 			return nil
 		})
 		if err != nil {

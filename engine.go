@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/internal/capture"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/retention"
 	"github.com/walrill/walrill/internal/wake"
-	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -27,12 +27,13 @@ const housekeepEvery = 500 * time.Millisecond
 type Engine struct {
 	log     *wal.Log
 	clock   clock
-	meta    metastore.Store
+	dir     datadir.Dir
 	sources *capture.Hub
 	keeper  *retention.Keeper
 	opts    Options
 
-	progress wake.Signal // fires when a consumer of this process moves
+	published datadir.Host // for the housekeeper
+	progress  wake.Signal  // fires when a consumer of this process moves
 
 	// Calls run in one of three groups, which Shutdown ends in this order.
 	capturing, consuming, others calls
@@ -57,7 +58,7 @@ func Open(dir string, opts Options) (*Engine, error) {
 	if dir, err = absolute(dir); err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, meta: metastore.At(opts.fs, dir), consumers: map[string]*delivery{}}
+	e := &Engine{opts: opts, dir: datadir.At(opts.fs, dir), consumers: map[string]*delivery{}}
 	e.clock.start()
 	e.log, err = wal.Open(dir, wal.Options{
 		FS: opts.fs, LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
@@ -68,15 +69,17 @@ func Open(dir string, opts Options) (*Engine, error) {
 	}
 	e.keeper = &retention.Keeper{
 		Policy: retention.Policy{Bytes: opts.RetainBytes, For: opts.RetainFor, MaxDiskBytes: opts.MaxDiskBytes, SegmentSize: opts.SegmentSize},
-		Log:    e.log, Meta: e.meta, Checkpoint: e.checkpoint,
+		Log:    e.log, Dir: e.dir, Checkpoint: e.checkpoint,
 	}
-	if err = e.meta.Init(); err == nil {
-		e.sources, err = capture.Open(e.log, e.meta, e.keeper, opts.Logger)
+	if err = e.dir.Init(); err == nil {
+		e.sources, err = capture.Open(e.log, e.dir, e.keeper, opts.Logger)
 	}
 	if err != nil {
 		return nil, errors.Join(err, e.log.Close())
 	}
 	e.keeper.StateSaved = e.sources.Saved
+	e.published, _ = e.dir.PublishedHost() // one that cannot be read is written anew
+	_ = e.publish()                        // the housekeeper tries again, and reports
 
 	ctx, done, _ := e.others.begin(context.Background())
 	go func() {
@@ -104,7 +107,7 @@ func (e *Engine) housekeep(ctx context.Context) {
 			return
 		}
 		e.clock.correct()
-		err := e.tidy(ctx)
+		err := errors.Join(e.tidy(ctx), e.publish())
 		if err != nil && !failing && ctx.Err() == nil {
 			e.opts.Logger.Error("housekeeping failed; trying again", "error", err)
 		}
@@ -113,7 +116,7 @@ func (e *Engine) housekeep(ctx context.Context) {
 }
 
 func (e *Engine) tidy(ctx context.Context) error {
-	return errors.Join(e.sources.Checkpoint(), e.sources.Publish(), e.keeper.Tidy(ctx))
+	return errors.Join(e.sources.Checkpoint(), e.sources.FinishRemovals(ctx), e.sources.Publish(), e.keeper.Tidy(ctx))
 }
 
 // checkpoint saves all that holds the log back. Whoever owns a checkpoint that

@@ -9,6 +9,8 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/capture"
+	"github.com/walrill/walrill/internal/cursor"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/format"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
@@ -18,7 +20,7 @@ import (
 var (
 	// ErrInvalidName reports a consumer's or a source's name that is not 1 to 100
 	// of A-Z, a-z, 0-9, dot, dash and underscore, or starts with a dot or a dash.
-	ErrInvalidName = metastore.ErrInvalidName
+	ErrInvalidName = datadir.ErrInvalidName
 	// ErrInvalidChange reports a change with an unknown Op.
 	ErrInvalidChange = event.ErrInvalidChange
 	// ErrInvalidOption reports an option whose value makes no sense.
@@ -26,7 +28,7 @@ var (
 	// ErrTooLarge reports an append over 256 MiB, or too large for MaxDiskBytes.
 	ErrTooLarge = event.ErrTooLarge
 	// ErrBadPosition reports a position past the end of the log.
-	ErrBadPosition = cdcworker.ErrBadPosition
+	ErrBadPosition = cursor.ErrBadPosition
 	// ErrUnknownConsumer reports a name that has no cursor.
 	ErrUnknownConsumer = metastore.ErrUnknownConsumer
 	// ErrUnknownSource reports a name that no Capture has used.

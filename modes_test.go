@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/history"
 	"github.com/walrill/walrill/metastore"
 )
@@ -64,10 +65,10 @@ func TestOverflowToTheBackup(t *testing.T) {
 	consume(t, e, "c", r, OnOverflow(OverflowBackup), BatchEvents(1))
 	awaitMode(t, e, "c", ModeOnline)
 	backup(t, dir, "c", r)
-	eventually(t, "the backup stands by", func() bool { return e.meta.Locked("c", metastore.Standby) })
+	eventually(t, "the backup stands by", func() bool { return e.dir.Locked("c", datadir.Standby) })
 	end := appendRows(t, e, 0, 500)[499]
 	eventually(t, "the call is slow", func() bool { // by then the host has looked for a backup
-		published, _ := e.meta.Consumer("c")
+		published, _ := metastore.Store(e.dir).Consumer("c")
 		return !published.BusySince.IsZero()
 	})
 	release()

@@ -41,7 +41,7 @@ func (d *Dir) Check(ctx context.Context) (CheckReport, error) {
 // It keeps a copy of each damaged file, and every intact change where it is.
 // A consumer that reaches a gap is told of it. The host must be stopped.
 func (d *Dir) Repair(ctx context.Context) (CheckReport, error) {
-	report, err := wal.Repair(ctx, d.fs, d.path)
+	report, err := wal.Repair(ctx, d.dir.FS(), d.dir.Path())
 	return newCheckReport(report), err
 }
 

@@ -128,9 +128,16 @@ func TestTheCapRefusesAndDropsNothing(t *testing.T) {
 		if !strings.Contains(err.Error(), `"sleeper"`) || !strings.Contains(e.Stats().Error, `"sleeper"`) {
 			t.Errorf("the error does not name the consumer: %v", err)
 		}
+		eventually(t, "other processes see why", func() bool {
+			s, err := openDir(t, dir).Stats()
+			return err == nil && strings.Contains(s.Error, `"sleeper"`)
+		})
 		_, err = e.Append(t.Context(), Change{Op: Insert, After: make([]byte, opts.MaxDiskBytes)})
 		wantErr(t, err, ErrTooLarge)
 		must(t, e.Close())
+		if s, err := openDir(t, dir).Stats(); err != nil || s.MaxDiskBytes != opts.MaxDiskBytes || s.OnlineBuffer == 0 || s.Error != "" {
+			t.Errorf("with no host the stats are %+v (%v)", s, err)
+		}
 		var used int64
 		for path, size := range tree(t, dir) {
 			if strings.HasSuffix(path, ".seg") {

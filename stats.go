@@ -7,10 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/internal/capture"
+	"github.com/walrill/walrill/internal/cursor"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -26,19 +28,19 @@ const (
 	ModeStopped    = metastore.ModeStopped    // nobody
 )
 
-type (
-	// A ModeRecord is an online or a stop record: one change of mode.
-	ModeRecord = metastore.Record
-	// Latency counts durations. Buckets[i] counts those of at most Bound(i),
-	// which is 1µs<<i, and over Bound(i-1). Count and Sum cover them all.
-	Latency = latency.Histogram
-	// SourceStats describes one source: its Name, its sources.Progress, its
-	// LagSeconds behind the database, the Error that it is retrying or was
-	// stopped by, its LastError and LastErrorTime, how many Changes and Retries
-	// it has had, how many changes of a large transaction are Arriving, and how
-	// many snapshot Requests it has yet to take on.
-	SourceStats = capture.Status
-)
+// A ModeRecord is an online or a stop record: one change of mode.
+type ModeRecord = metastore.Record
+
+// Latency counts durations. Buckets[i] counts those of at most Bound(i) and
+// over Bound(i-1). Longer ones are only in Count and Sum.
+type Latency struct {
+	Count   uint64
+	Sum     time.Duration
+	Buckets [25]uint64
+}
+
+// Bound returns the upper bound of bucket i: 1µs, 2µs, 4µs and so on to 17s.
+func (l Latency) Bound(i int) time.Duration { return latency.Histogram(l).Bound(i) }
 
 // Stats is a picture of a log, its sources and its consumers. It holds no row
 // data. Counters start at zero with each process.
@@ -92,11 +94,31 @@ type ConsumerStats struct {
 	Records []ModeRecord `json:"records,omitempty"` // the most recent, oldest first
 }
 
+// SourceStats describes one source.
+type SourceStats struct {
+	Name string `json:"name"`
+	sources.Progress
+	// LagSeconds is how far it is known to be behind its database.
+	LagSeconds float64 `json:"lag_seconds"`
+	// Error is the failure being retried, or the one that stopped it.
+	// Progress clears it. LastError stays.
+	Error         string    `json:"error,omitempty"`
+	LastError     string    `json:"last_error,omitempty"`
+	LastErrorTime time.Time `json:"last_error_time,omitzero"`
+
+	Changes uint64 `json:"changes"`
+	// Arriving counts the changes so far of large transactions that are not yet whole.
+	Arriving int64  `json:"arriving,omitempty"`
+	Retries  uint64 `json:"retries"`
+	// Requests counts the snapshot requests that it has not yet taken on.
+	Requests int `json:"requests,omitempty"`
+}
+
 // Stats describes the engine now. It reads a few small files, so call it
 // for monitoring, and not for each event.
 func (e *Engine) Stats() Stats {
 	// The consumers first, so that none is seen past the end.
-	consumers, err := e.meta.Consumers()
+	consumers, err := metastore.Store(e.dir).Consumers()
 	live := map[string]*delivery{}
 	for i, c := range consumers {
 		d := e.delivery(c.Name)
@@ -107,10 +129,10 @@ func (e *Engine) Stats() Stats {
 		}
 	}
 	layout, _ := e.log.Layout()
-	s := newStats(e.log, layout, e.meta, consumers)
+	s := newStats(e.log, layout, e.dir, consumers)
 	for i := range s.Consumers {
 		if d := live[s.Consumers[i].Name]; d != nil {
-			s.Consumers[i].Delivery = d.latency.Histogram()
+			s.Consumers[i].Delivery = Latency(d.latency.Histogram())
 		}
 	}
 	s.Consumers = append(s.Consumers, e.failingWithoutCursor(live)...)
@@ -119,9 +141,33 @@ func (e *Engine) Stats() Stats {
 		s.Error = err.Error()
 	}
 	s.HostAlive, s.MaxDiskBytes, s.OnlineBuffer = true, e.opts.MaxDiskBytes, e.opts.OnlineBuffer
-	s.AppendedBytes, s.Syncs = e.log.Appended(), e.log.Syncs()
-	s.Sources = append(s.Sources, e.sources.Statuses()...)
+	s.AppendedBytes, s.Syncs = e.log.Appended(), Latency(e.log.Syncs())
+	s.Sources = newSourceStats(e.sources.Statuses())
 	return s
+}
+
+// publish shows other processes what the log's files do not tell them.
+func (e *Engine) publish() error {
+	host := datadir.Host{MaxDiskBytes: e.opts.MaxDiskBytes, OnlineBuffer: e.opts.OnlineBuffer}
+	if err := cmp.Or(e.log.Err(), e.keeper.Full()); err != nil {
+		host.Error = err.Error()
+	}
+	if host == e.published {
+		return nil
+	}
+	err := e.dir.PublishHost(host)
+	if err == nil {
+		e.published = host
+	}
+	return err
+}
+
+func newSourceStats(statuses []capture.Status) []SourceStats {
+	all := make([]SourceStats, len(statuses))
+	for i, s := range statuses {
+		all[i] = SourceStats(s)
+	}
+	return all
 }
 
 // failingWithoutCursor describes the consumers that are being retried and are
@@ -140,26 +186,26 @@ func (e *Engine) failingWithoutCursor(known map[string]*delivery) (all []Consume
 	return all
 }
 
-func newStats(log wal.Source, layout wal.Layout, meta metastore.Store, consumers []metastore.Consumer) Stats {
+func newStats(log wal.Source, layout wal.Layout, dir datadir.Dir, consumers []metastore.Consumer) Stats {
 	s := Stats{
 		ID: log.ID(), Time: time.Now().UTC(),
 		Oldest: Position(layout.Trimmed), Durable: Position(layout.Durable), End: Position(layout.End),
 		Segments: len(layout.Segments), DiskBytes: layout.DiskBytes,
-		Consumers: []ConsumerStats{}, Sources: []SourceStats{},
+		Consumers: []ConsumerStats{},
 	}
 	for _, c := range consumers {
 		stats := ConsumerStats{
 			Name: c.Name, Mode: c.Mode, Position: c.Position, LagBytes: layout.Segments.BytesAfter(uint64(c.Position)),
-			OnlineStopped: meta.OnlineStopped(c.Name), Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime,
+			OnlineStopped: dir.OnlineStopped(c.Name), Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime,
 			Events: c.Events, Retries: c.Retries, ModeChanges: c.ModeChanges, Records: slices.Clone(c.Records),
 		}
-		if !meta.Locked(c.Name, metastore.Delivery) {
+		if !dir.Locked(c.Name, datadir.Delivery) {
 			stats.Mode = ModeStopped // a process that dies writes no record
 		} else if !c.BusySince.IsZero() {
 			stats.BusySeconds = s.Time.Sub(c.BusySince).Seconds()
 		}
 		if stats.LagBytes > 0 {
-			if oldest := cdcworker.TimeAfter(log, c.Position); !oldest.IsZero() {
+			if oldest := cursor.TimeAfter(log, c.Position); !oldest.IsZero() {
 				stats.LagSeconds = max(0, s.Time.Sub(oldest).Seconds())
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/metastore"
 )
@@ -115,7 +116,7 @@ func (c *Config) validate() error {
 	case !slices.Contains([]Overflow{OverflowFiles, OverflowBackup, OverflowAlwaysFiles}, c.OnOverflow):
 		problem = fmt.Sprintf("OnOverflow is %q; use OverflowFiles, OverflowBackup or OverflowAlwaysFiles", c.OnOverflow)
 	default:
-		return metastore.CheckName(c.Name)
+		return datadir.CheckName(c.Name)
 	}
 	return fmt.Errorf("%w: %s", ErrInvalidOption, problem)
 }

@@ -2,23 +2,40 @@ package cdcworker
 
 import (
 	"context"
-	"sort"
-	"time"
+	"iter"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/record"
+	"github.com/walrill/walrill/internal/cursor"
 	"github.com/walrill/walrill/wal"
 )
 
-// Replay yields the events after a position, until yield returns false. It
-// ends at the log's present end, unless it follows. It keeps no cursor.
-func Replay(ctx context.Context, log wal.Source, after event.Position, follow bool, yield func(event.Event) bool) error {
+// Replay yields the events after a position, Oldest or Newest, up to the log's
+// end at the start of the loop. An error is the last thing yielded. Each event's
+// bytes are valid until the next. It keeps no cursor.
+func Replay(ctx context.Context, log wal.Source, after event.Position) iter.Seq2[event.Event, error] {
+	return events(ctx, log, after, false)
+}
+
+// Tail is Replay with no end: it waits for more until ctx ends.
+func Tail(ctx context.Context, log wal.Source, after event.Position) iter.Seq2[event.Event, error] {
+	return events(ctx, log, after, true)
+}
+
+func events(ctx context.Context, log wal.Source, after event.Position, follow bool) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
+		if err := replay(ctx, log, after, follow, yield); err != nil {
+			yield(event.Event{}, err)
+		}
+	}
+}
+
+func replay(ctx context.Context, log wal.Source, after event.Position, follow bool, yield func(event.Event, error) bool) error {
 	layout, err := log.Layout()
 	if err != nil {
 		return err
 	}
-	if after, err = resolve(layout, after); err != nil {
+	if after, err = cursor.Resolve(layout, after); err != nil {
 		return err
 	}
 	until := event.Position(layout.End)
@@ -37,7 +54,7 @@ func Replay(ctx context.Context, log wal.Source, after event.Position, follow bo
 			f.reader.Wait()
 		}
 		for i := range b.events {
-			if !yield(b.events[i]) {
+			if !yield(b.events[i], nil) {
 				return nil
 			}
 		}
@@ -48,72 +65,4 @@ func Replay(ctx context.Context, log wal.Source, after event.Position, follow bo
 		}
 	}
 	return ctx.Err()
-}
-
-// TimeAfter returns when the first frame after a position was appended, or
-// the zero time if there is none that can be read.
-func TimeAfter(log wal.Source, after event.Position) time.Time {
-	r := log.Reader(uint64(after))
-	defer r.Close()
-	var d record.Decoder
-	span, _ := r.Read(1)
-	payload, _ := span.Peek()
-	if _, err := d.Open(payload); err != nil {
-		return time.Time{}
-	}
-	return time.Unix(0, d.Header.Time)
-}
-
-// PositionAt returns the position after which come the changes appended at or
-// after t, or ErrTrimmed if some of those may have been deleted.
-func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
-	layout, err := log.Layout()
-	if err != nil {
-		return 0, err
-	}
-	segments := layout.Segments
-	later := sort.Search(len(segments), func(i int) bool {
-		early := false // what cannot be read counts as late, which skips nothing
-		_ = transactions(log, segments[i].Base, func(_ uint64, at time.Time) bool {
-			early = at.Before(t)
-			return false
-		})
-		return !early
-	})
-	if later == 0 {
-		if len(segments) == 0 && t.After(time.Now()) {
-			return event.Position(layout.End), nil
-		}
-		return 0, layout.Keeps(0)
-	}
-	// One more segment back: a spool is stamped a moment before it enters, and
-	// later appends may have got in first.
-	position := segments[max(0, later-2)].Base
-	err = transactions(log, position, func(end uint64, at time.Time) bool {
-		if at.Before(t) {
-			position = end
-		}
-		return position == end && end < layout.End
-	})
-	return event.Position(position), err
-}
-
-// transactions calls visit with the end of each transaction after a position,
-// and the time of its last frame, until that returns false.
-func transactions(log wal.Source, after uint64, visit func(end uint64, at time.Time) bool) error {
-	r := log.Reader(after)
-	defer r.Close()
-	var d record.Decoder
-	for {
-		span, err := r.Read(64 << 10)
-		if err != nil || span.Empty() {
-			return err
-		}
-		for payload, end := span.Peek(); payload != nil; payload, end = span.Peek() {
-			if _, err := d.Open(payload); err != nil || !d.Header.Continues && !visit(end, time.Unix(0, d.Header.Time)) {
-				return err
-			}
-			span.Skip(end)
-		}
-	}
 }

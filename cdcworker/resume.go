@@ -8,6 +8,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/cursor"
 	"github.com/walrill/walrill/internal/logid"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/metastore"
@@ -58,7 +59,7 @@ func (t *tenure) reconcile(c *metastore.Consumer, stored event.Cursor, layout wa
 	switch {
 	case moved || stored == c.Stored:
 	case stored == "": // the target has been emptied
-		c.Through, err = resolve(layout, t.cfg.StartAt)
+		c.Through, err = cursor.Resolve(layout, t.cfg.StartAt)
 	default:
 		c.Through, err = t.vouch(stored)
 	}

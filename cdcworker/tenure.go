@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/internal/cursor"
 	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
@@ -22,6 +23,8 @@ const (
 	checkpointEvery = 250 * time.Millisecond
 	// A call is shown to other processes once it has run for slowCall.
 	slowCall = time.Second
+	// maxRecords is how many online and stop records a consumer keeps.
+	maxRecords = 32
 )
 
 // A tenure is one unbroken hold of the right to deliver.
@@ -44,16 +47,21 @@ type tenure struct {
 	courier
 }
 
-// serve delivers under lock until it is time to hand over, or else done.
-func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error) {
-	defer lock.Unlock()
-	ledger, saved, err := w.cfg.Store.OpenLedger(w.cfg.Name)
-	if err != nil {
-		return false, err
-	}
+// newTenure starts from what the ledger holds, which is nil for a new consumer.
+func newTenure(w *Worker, ledger *metastore.Ledger, saved *metastore.Consumer) *tenure {
 	t := &tenure{Worker: w, ledger: ledger, leave: wake.NewBell(), nudge: wake.NewBell()}
+	t.state = metastore.Consumer{Name: w.cfg.Name, Mode: metastore.ModeStopped}
+	if saved != nil {
+		t.state, t.saved, t.pinned = *saved, *saved, true
+	}
+	return t
+}
+
+// serve delivers until it is time to hand over, or else done.
+func (t *tenure) serve(ctx context.Context) (done bool, err error) {
+	w := t.Worker
 	defer t.closeLedger()
-	if err := t.load(ctx, saved); err != nil {
+	if err := t.start(ctx); err != nil {
 		return false, err
 	}
 	t.feed = newFeed(w.log, t.state.Position, &w.cfg)
@@ -80,17 +88,14 @@ func (w *Worker) serve(ctx context.Context, lock vfs.Lock) (done bool, err error
 	return t.deliver(ctx)
 }
 
-// load starts from the saved state, or makes the consumer if there is none.
-func (t *tenure) load(ctx context.Context, saved *metastore.Consumer) error {
-	if saved != nil {
-		t.state, t.saved, t.pinned = *saved, *saved, true
-		if saved.Mode != metastore.ModeStopped {
-			t.state.Enter(metastore.ModeStopped, fmt.Sprintf("the process that had it %s died", saved.Mode), t.who)
-		}
-	} else {
-		t.state = metastore.Consumer{Name: t.cfg.Name, Mode: metastore.ModeStopped}
+// start makes the consumer if it is new, and records a predecessor's death.
+func (t *tenure) start(ctx context.Context) error {
+	if mode := t.state.Mode; mode != metastore.ModeStopped {
+		t.record(metastore.ModeStopped, fmt.Sprintf("the process that had it %s died", mode))
+	}
+	if !t.pinned {
 		err := t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) (err error) {
-			c.Position, err = resolve(layout, t.cfg.StartAt)
+			c.Position, err = cursor.Resolve(layout, t.cfg.StartAt)
 			c.Through = c.Position
 			return err
 		})
@@ -116,7 +121,7 @@ func (t *tenure) pin(ctx context.Context, change func(*metastore.Consumer, wal.L
 	t.saving.Lock()
 	defer t.saving.Unlock()
 	c := t.status(slowCall)
-	err := pin(ctx, t.log, t.cfg.Store, t.ledger, func(layout wal.Layout) (metastore.Consumer, error) {
+	err := cursor.Pin(ctx, t.log, t.dir, t.ledger, func(layout wal.Layout) (metastore.Consumer, error) {
 		err := change(&c, layout)
 		return c, err
 	})
@@ -151,8 +156,20 @@ func (t *tenure) review(position event.Position) metastore.Mode {
 // enter needs Worker.mu.
 func (t *tenure) enter(mode metastore.Mode, reason string) {
 	t.state.Position = event.Position(t.handled.Load())
-	t.state.Enter(mode, reason, t.who)
+	t.record(mode, reason)
 	t.totals.modeChanges++
+}
+
+// record changes the mode, and adds the online or stop record of that.
+func (t *tenure) record(mode metastore.Mode, reason string) {
+	s := &t.state
+	r := metastore.Record{Kind: "stop", Mode: mode, Position: s.Position, Time: time.Now().UTC(), Reason: reason, Who: t.who}
+	if mode == metastore.ModeOnline {
+		r.Kind = "online"
+	}
+	// A new slice, since copies of the state share the old one.
+	s.Records = append(slices.Clip(s.Records[max(0, len(s.Records)+1-maxRecords):]), r)
+	s.Mode = mode
 }
 
 // supervise checkpoints and changes mode, also while a callback hangs.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/cursor"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/metastore"
@@ -27,6 +29,7 @@ const (
 // A Worker delivers to one consumer, whenever its role has the right to.
 type Worker struct {
 	cfg      Config
+	dir      datadir.Dir
 	who      string
 	until    atomic.Uint64
 	draining atomic.Bool
@@ -38,7 +41,7 @@ type Worker struct {
 	abandon context.CancelCauseFunc
 
 	// Locks that outlast a tenure, for Run's goroutine.
-	claim, standby vfs.Lock
+	claim, presence vfs.Lock
 
 	mu      sync.Mutex
 	machine machine
@@ -54,7 +57,7 @@ func New(config Config) (*Worker, error) {
 		return nil, err
 	}
 	config.Logger = config.Logger.With("consumer", config.Name)
-	w := &Worker{cfg: config, who: fmt.Sprintf("%s (pid %d)", config.Role, os.Getpid())}
+	w := &Worker{cfg: config, dir: datadir.Dir(config.Store), who: fmt.Sprintf("%s (pid %d)", config.Role, os.Getpid())}
 	w.machine = machine{role: config.Role, overflow: config.OnOverflow, buffer: config.OnlineBuffer, mode: metastore.ModeStopped}
 	w.until.Store(uint64(never))
 	_, resumer := config.Consumer.(consumer.Resumer)
@@ -92,7 +95,7 @@ func (w *Worker) checkLog() (err error) {
 
 func (w *Worker) run(ctx context.Context) error {
 	defer release(&w.claim)
-	defer release(&w.standby)
+	defer release(&w.presence)
 	until := never
 	if w.cfg.Until != nil {
 		until = *w.cfg.Until
@@ -102,13 +105,13 @@ func (w *Worker) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		until, _ = resolve(layout, until)
+		until, _ = cursor.Resolve(layout, until)
 	}
 	w.stopAt(until)
 	for first := true; ctx.Err() == nil; first = false {
-		lock, done, err := w.acquire(first)
-		if err == nil && lock != nil {
-			done, err = w.serve(ctx, lock)
+		t, done, err := w.acquire(first)
+		if t != nil {
+			done, err = t.serve(ctx)
 		}
 		if err != nil || done {
 			return err
@@ -125,14 +128,14 @@ func release(lock *vfs.Lock) {
 	}
 }
 
-// acquire returns the delivery lock if this worker should have it and can. It
-// reports done if there is nothing left to wait for.
-func (w *Worker) acquire(first bool) (lock vfs.Lock, done bool, err error) {
-	meta, name := w.cfg.Store, w.cfg.Name
+// acquire returns a tenure if this worker should deliver and can. It reports
+// done if there is nothing left to wait for.
+func (w *Worker) acquire(first bool) (t *tenure, done bool, err error) {
+	store, name := w.cfg.Store, w.cfg.Name
 	if err := w.checkLog(); err != nil {
 		return nil, false, err
 	}
-	published, _ := meta.Consumer(name) // the position is 0 if it is new
+	published, _ := store.Consumer(name) // the position is 0 if it is new
 	w.probe()
 	w.mu.Lock()
 	wanted := w.step(published.Position).mode != metastore.ModeStopped
@@ -144,34 +147,44 @@ func (w *Worker) acquire(first bool) (lock vfs.Lock, done bool, err error) {
 	}
 	if w.cfg.Role != RoleBackup && w.claim == nil {
 		// A follower may have moved in while the host was stopped: wait for it.
-		if w.claim, err = meta.Lock(name, metastore.Claim); !first && errors.Is(err, metastore.ErrBusy) {
+		if w.claim, err = w.dir.Lock(name, datadir.Claim); !first && errors.Is(err, metastore.ErrBusy) {
 			return nil, w.draining.Load(), nil
 		} else if err != nil {
 			return nil, false, err
 		}
 	}
-	if lock, err = meta.Lock(name, metastore.Delivery); errors.Is(err, metastore.ErrBusy) {
+	ledger, saved, err := store.OpenLedger(name)
+	if errors.Is(err, metastore.ErrBusy) {
 		return nil, published.Name != "" && published.Position >= w.stop(), nil
+	} else if err != nil {
+		return nil, false, err
 	}
-	return lock, false, err
+	return newTenure(w, ledger, saved), false, nil
 }
 
-// probe asks the file system for the machine's inputs.
+// probe asks the file system for the machine's inputs, and shows there that
+// this worker exists.
 func (w *Worker) probe() {
-	meta, name := w.cfg.Store, w.cfg.Name
-	in := inputs{stopped: meta.OnlineStopped(name)}
-	switch {
-	case w.cfg.Role == RoleBackup:
-		in.claimed = meta.Locked(name, metastore.Claim)
-		if w.standby == nil {
-			w.standby, _ = meta.Lock(name, metastore.Standby) // another backup may have it
-		}
-	case w.cfg.OnOverflow == OverflowBackup:
-		in.standby = meta.Locked(name, metastore.Standby)
+	name := w.cfg.Name
+	in := inputs{stopped: w.dir.OnlineStopped(name)}
+	switch w.cfg.Role {
+	case RoleBackup:
+		in.claimed = w.dir.Locked(name, datadir.Claim)
+		w.show(datadir.Standby)
+	case RoleHost:
+		in.standby = w.cfg.OnOverflow == OverflowBackup && w.dir.Locked(name, datadir.Standby)
+		w.show(datadir.Hosted)
+	case RoleFollower:
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.probed = in
+}
+
+func (w *Worker) show(kind datadir.LockKind) {
+	if w.presence == nil {
+		w.presence, _ = w.dir.Lock(w.cfg.Name, kind) // another backup may have it
+	}
 }
 
 // step moves the machine on, for a consumer at position. It needs w.mu.

@@ -42,7 +42,10 @@ func openDatabase(fsys vfs.FS, path string) (*database, error) {
 	if errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrChecksum) || errors.Is(err, bolterrors.ErrVersionMismatch) {
 		err = fmt.Errorf("%w: %w", format.ErrCorrupt, err)
 	}
-	return d, err
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
 }
 
 // The caller holds a lock of ours, so bbolt's own is free or about to be.
@@ -68,6 +71,15 @@ func createDatabase(path string) error {
 		return err
 	}
 	return vfs.OS{}.SyncDir(filepath.Dir(path))
+}
+
+func removeDatabase(fsys vfs.FS, path string) error {
+	return fsys.Native(func() error {
+		if err := vfs.RemoveIfThere(vfs.OS{}, path); err != nil {
+			return err
+		}
+		return vfs.OS{}.SyncDir(filepath.Dir(path))
+	})
 }
 
 // do runs op. bbolt panics on a damaged page, which must not end the host.

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/retention"
 	"github.com/walrill/walrill/internal/wake"
-	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
@@ -44,7 +44,7 @@ type Status struct {
 // A Hub is all the sources of one engine.
 type Hub struct {
 	log    *wal.Log
-	meta   metastore.Store
+	dir    datadir.Dir
 	keeper *retention.Keeper
 	logger *slog.Logger
 	states *states
@@ -56,19 +56,21 @@ type Hub struct {
 	runners map[string]*runner // the latest of each name
 	earlier []Status           // of sources that ran before Open
 
+	removing sync.Mutex // held from seeing a removal to ending it
+
 	publishing sync.Mutex
 	published  []Status
 }
 
 // Open recovers the sources' states.
-func Open(log *wal.Log, meta metastore.Store, keeper *retention.Keeper, logger *slog.Logger) (*Hub, error) {
-	states, err := openStates(log, meta)
+func Open(log *wal.Log, dir datadir.Dir, keeper *retention.Keeper, logger *slog.Logger) (*Hub, error) {
+	states, err := openStates(log, dir)
 	if err != nil {
 		return nil, err
 	}
-	h := &Hub{log: log, meta: meta, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
+	h := &Hub{log: log, dir: dir, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
 	// It is only for show, and is about to be written anew.
-	h.published, _ = metastore.PublishedSources[Status](meta)
+	h.published, _ = datadir.PublishedSources[Status](dir)
 	for _, s := range halted(slices.Clone(h.published)) {
 		// One that left no state, as after a mistyped URL, is forgotten. A failure
 		// belongs to its run: a source that is never run again must not show it for ever.
@@ -79,16 +81,23 @@ func Open(log *wal.Log, meta metastore.Store, keeper *retention.Keeper, logger *
 			h.earlier = append(h.earlier, s)
 		}
 	}
+	_ = h.FinishRemovals(context.Background()) // the housekeeper tries again, and reports
 	return h, nil
 }
 
 // Published returns the sources as another process sees them.
-func Published(meta metastore.Store, hostAlive bool) ([]Status, error) {
-	statuses, err := metastore.PublishedSources[Status](meta)
+func Published(dir datadir.Dir, hostAlive bool) ([]Status, error) {
+	// In this order, since the host publishes before it ends a removal.
+	removed, err := dir.Removals()
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := datadir.PublishedSources[Status](dir)
+	statuses = slices.DeleteFunc(statuses, func(s Status) bool { return slices.Contains(removed, s.Name) })
 	if !hostAlive {
 		statuses = halted(statuses)
 	}
-	return countRequests(meta, statuses), err
+	return countRequests(dir, statuses), err
 }
 
 // halted corrects the statuses that a host left when it ended.
@@ -101,9 +110,9 @@ func halted(statuses []Status) []Status {
 	return statuses
 }
 
-func countRequests(meta metastore.Store, statuses []Status) []Status {
+func countRequests(dir datadir.Dir, statuses []Status) []Status {
 	for i := range statuses {
-		ids, _ := meta.Requests(statuses[i].Name)
+		ids, _ := dir.Requests(statuses[i].Name)
 		statuses[i].Requests = len(ids)
 	}
 	return statuses
@@ -118,7 +127,7 @@ func (h *Hub) Statuses() []Status {
 	}
 	h.mu.Unlock()
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
-	return countRequests(h.meta, all)
+	return countRequests(h.dir, all)
 }
 
 // Publish shows the sources to other processes.
@@ -129,7 +138,7 @@ func (h *Hub) Publish() error {
 	if slices.Equal(statuses, h.published) {
 		return nil
 	}
-	err := metastore.PublishSources(h.meta, statuses)
+	err := datadir.PublishSources(h.dir, statuses)
 	if err == nil {
 		h.published = statuses
 	}
@@ -151,12 +160,13 @@ func (h *Hub) Close() error {
 // Run runs a source until ctx ends, it finishes, or it fails for good. It also
 // returns the failure that it was retrying, if any.
 func (h *Hub) Run(ctx context.Context, name string, source sources.Source) (retrying, err error) {
+	lock, err := h.dir.LockSource(name)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Unlock()
 	r := newRunner(h, name, source)
 	h.mu.Lock()
-	if old := h.runners[name]; old != nil && !old.ended() {
-		h.mu.Unlock()
-		return nil, fmt.Errorf("source %q is %w; give each Capture a name of its own", name, metastore.ErrBusy)
-	}
 	h.runners[name] = r
 	h.mu.Unlock()
 	h.changed.Fire()
@@ -230,20 +240,32 @@ func (h *Hub) Request(name string, request sources.Request) error {
 		}
 		defer r.requests.bell.Ring()
 	}
-	return metastore.PostRequest(h.meta, name, request)
+	return datadir.PostRequest(h.dir, name, request)
 }
 
 // Post leaves a request for a source of another process.
-func Post(meta metastore.Store, name string, request sources.Request) error {
+func Post(dir datadir.Dir, name string, request sources.Request) error {
 	if err := normalize(&request); err != nil {
 		return err
 	}
-	known, err := metastore.PublishedSources[Status](meta)
+	if err := findPublished(dir, name); err != nil {
+		return err
+	}
+	return datadir.PostRequest(dir, name, request)
+}
+
+// findPublished returns ErrUnknownSource unless the host has shown that source.
+func findPublished(dir datadir.Dir, name string) error {
+	known, err := Published(dir, true)
 	if err != nil {
 		return err
 	}
+	return find(known, name)
+}
+
+func find(known []Status, name string) error {
 	if !slices.ContainsFunc(known, func(s Status) bool { return s.Name == name }) {
 		return fmt.Errorf("%w %q; walrill status shows the names", ErrUnknownSource, name)
 	}
-	return metastore.PostRequest(meta, name, request)
+	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/wake"
-	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -93,7 +93,7 @@ func (q *requests) handle(ids []string, at uint64) {
 
 // settled reports whether no request waits to be taken on.
 func (q *requests) settled() bool {
-	ids, _ := q.runner.hub.meta.Requests(q.runner.name)
+	ids, _ := q.runner.hub.dir.Requests(q.runner.name)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return !slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(q.handled, id) })
@@ -129,7 +129,7 @@ func (q *requests) offer(ctx context.Context, to chan<- sources.Request) {
 // next returns the oldest request that has not been offered, or one with no ID.
 func (q *requests) next() sources.Request {
 	r := q.runner
-	ids, _ := r.hub.meta.Requests(r.name) // looked at again shortly
+	ids, _ := r.hub.dir.Requests(r.name) // looked at again shortly
 	for _, id := range ids {
 		q.mu.Lock()
 		seen := slices.Contains(q.offered, id) || slices.Contains(q.handled, id)
@@ -137,7 +137,7 @@ func (q *requests) next() sources.Request {
 		if seen {
 			continue
 		}
-		request, err := metastore.LoadRequest[sources.Request](r.hub.meta, r.name, id)
+		request, err := datadir.LoadRequest[sources.Request](r.hub.dir, r.name, id)
 		if request.ID = id; err == nil {
 			err = normalize(&request)
 		}
@@ -150,7 +150,7 @@ func (q *requests) next() sources.Request {
 			q.mu.Unlock()
 			return request
 		}
-		r.logger.Error("a snapshot request is dropped", "error", errors.Join(err, r.hub.meta.RemoveRequest(r.name, id)))
+		r.logger.Error("a snapshot request is dropped", "error", errors.Join(err, r.hub.dir.RemoveRequest(r.name, id)))
 		r.update(func() { r.noteError(err) })
 	}
 	return sources.Request{}
@@ -166,7 +166,7 @@ func (q *requests) sweep(ctx context.Context) error {
 		return err
 	}
 	for _, id := range handled {
-		if err := r.hub.meta.RemoveRequest(r.name, id); err != nil {
+		if err := r.hub.dir.RemoveRequest(r.name, id); err != nil {
 			return err
 		}
 	}

@@ -93,6 +93,9 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 		offering.Wait()
 		s.end()
 	}()
+	if err := r.hub.clearRemoval(ctx, r.name); err != nil {
+		return err
+	}
 	if n == 1 {
 		// A run that was killed has left a Connected standing.
 		if err := s.Notify(ctx, event.Disconnected, "starting"); err != nil {

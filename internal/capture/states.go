@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/internal/format"
 	"github.com/walrill/walrill/internal/record"
 	"github.com/walrill/walrill/metastore"
@@ -37,8 +39,8 @@ type stateChange struct {
 	keys   map[string][]byte
 }
 
-func openStates(log *wal.Log, meta metastore.Store) (*states, error) {
-	db, current, saved, err := meta.OpenStates()
+func openStates(log *wal.Log, dir datadir.Dir) (*states, error) {
+	db, current, saved, err := metastore.Store(dir).OpenStates()
 	if err != nil {
 		return nil, err
 	}
@@ -130,6 +132,26 @@ func (s *states) of(source string) map[string][]byte {
 		state[key] = bytes.Clone(value)
 	}
 	return state
+}
+
+// drop forgets a source that is not running. The checkpoint first goes past
+// its last frame, or the next Open would apply that again.
+func (s *states) drop(ctx context.Context, source string) error {
+	if err := s.log.WaitDurable(ctx, s.log.Written()); err != nil {
+		return err
+	}
+	if err := s.checkpoint(); err != nil {
+		return err
+	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	if err := s.db.Save(metastore.States{source: nil}, event.Position(s.saved.Load())); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.current, source)
+	return nil
 }
 
 // checkpoint saves the states as of the durable position.

@@ -15,7 +15,6 @@ import (
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/child"
 	"github.com/walrill/walrill/internal/history"
-	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/metastore"
 )
 
@@ -72,7 +71,7 @@ func (s *stage) acked() (n int) {
 
 // consumer returns what the consumer's deliverer last published.
 func (s *stage) consumer() metastore.Consumer {
-	c, _ := metastore.At(vfs.OS{}, s.dir()).Consumer("c")
+	c, _ := metastore.At(s.dir()).Consumer("c")
 	return c
 }
 

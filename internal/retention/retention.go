@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
@@ -57,8 +58,8 @@ func (p Policy) plan(segments wal.Extents, hold uint64, excess int64, now time.T
 // A Keeper applies a Policy to the host's log.
 type Keeper struct {
 	Policy
-	Log  *wal.Log
-	Meta metastore.Store
+	Log *wal.Log
+	Dir datadir.Dir
 	// StateSaved returns the position of the sources' checkpoint.
 	StateSaved func() uint64
 	// Checkpoint saves that checkpoint, and the cursors of this process.
@@ -98,7 +99,7 @@ func (k *Keeper) trim(ctx context.Context, excess int64) error {
 	}
 	patience, cancel := context.WithTimeout(ctx, lockPatience)
 	defer cancel()
-	lock, err := k.Meta.LockRetention(patience)
+	lock, err := k.Dir.LockRetention(patience)
 	if err != nil {
 		return fmt.Errorf("waiting for the retention lock: %w", err)
 	}
@@ -115,7 +116,7 @@ func (k *Keeper) trim(ctx context.Context, excess int64) error {
 // slowest returns the consumer that holds the most of the log. With no
 // consumer that is the zero one, which holds it all.
 func (k *Keeper) slowest() (slowest metastore.Consumer, err error) {
-	consumers, err := k.Meta.Consumers()
+	consumers, err := metastore.Store(k.Dir).Consumers()
 	for i, c := range consumers {
 		if i == 0 || c.Hold() < slowest.Hold() {
 			slowest = c

@@ -1,4 +1,6 @@
-package cdcworker
+// Package cursor finds positions in a log, and puts consumers at them without
+// racing retention.
+package cursor
 
 import (
 	"context"
@@ -7,6 +9,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/datadir"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
@@ -14,9 +17,9 @@ import (
 // ErrBadPosition reports a position past the end of the log.
 var ErrBadPosition = errors.New("no such position")
 
-// resolve turns Oldest and Newest into positions, and refuses one that the log
+// Resolve turns Oldest and Newest into positions, and refuses one that the log
 // does not hold.
-func resolve(layout wal.Layout, p event.Position) (event.Position, error) {
+func Resolve(layout wal.Layout, p event.Position) (event.Position, error) {
 	switch {
 	case p == event.Oldest:
 		return event.Position(layout.Trimmed), nil
@@ -29,12 +32,12 @@ func resolve(layout wal.Layout, p event.Position) (event.Position, error) {
 	}
 }
 
-// pin keeps the consumer that choose makes from the log's layout. No segment
+// Pin saves the consumer that choose makes from the log's layout. No segment
 // can be deleted in between.
-func pin(ctx context.Context, log wal.Source, meta metastore.Store, ledger *metastore.Ledger,
+func Pin(ctx context.Context, log wal.Source, dir datadir.Dir, ledger *metastore.Ledger,
 	choose func(wal.Layout) (metastore.Consumer, error),
 ) error {
-	lock, err := meta.LockRetention(ctx)
+	lock, err := dir.LockRetention(ctx)
 	if err != nil {
 		return err
 	}
@@ -50,25 +53,20 @@ func pin(ctx context.Context, log wal.Source, meta metastore.Store, ledger *meta
 	if err := layout.Keeps(uint64(c.Hold())); err != nil {
 		return err
 	}
-	return ledger.Pin(c)
+	return ledger.Save(c)
 }
 
-// SetCursor makes a consumer's cursor, or moves that of one which is not running.
-func SetCursor(log wal.Source, meta metastore.Store, name string, after event.Position) error {
+// Set makes a consumer's cursor, or moves that of one which is not running.
+func Set(log wal.Source, dir datadir.Dir, name string, after event.Position) error {
 	// Refused before anything is written; looked at again under the lock.
 	layout, err := log.Layout()
 	if err == nil {
-		_, err = resolve(layout, after)
+		_, err = Resolve(layout, after)
 	}
 	if err != nil {
 		return err
 	}
-	lock, err := meta.Lock(name, metastore.Delivery)
-	if err != nil {
-		return err
-	}
-	defer lock.Unlock()
-	ledger, c, err := meta.OpenLedger(name)
+	ledger, c, err := metastore.Store(dir).OpenLedger(name)
 	if err != nil {
 		return err
 	}
@@ -79,8 +77,8 @@ func SetCursor(log wal.Source, meta metastore.Store, name string, after event.Po
 	ctx, cancel := context.WithTimeoutCause(context.Background(), time.Minute,
 		errors.New("another process has held the retention lock for a minute; see whether it is suspended"))
 	defer cancel()
-	err = pin(ctx, log, meta, ledger, func(layout wal.Layout) (_ metastore.Consumer, err error) {
-		c.Position, err = resolve(layout, after)
+	err = Pin(ctx, log, dir, ledger, func(layout wal.Layout) (_ metastore.Consumer, err error) {
+		c.Position, err = Resolve(layout, after)
 		c.Through, c.Moved, c.Error = c.Position, true, ""
 		c.Resets++
 		return *c, err
@@ -89,17 +87,4 @@ func SetCursor(log wal.Source, meta metastore.Store, name string, after event.Po
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-// RemoveConsumer forgets a consumer that is not running.
-func RemoveConsumer(meta metastore.Store, name string) error {
-	if _, err := meta.Consumer(name); errors.Is(err, metastore.ErrUnknownConsumer) {
-		return err
-	}
-	lock, err := meta.Lock(name, metastore.Delivery)
-	if err != nil {
-		return err
-	}
-	defer lock.Unlock()
-	return meta.RemoveConsumer(name)
 }

@@ -1,0 +1,78 @@
+package cursor
+
+import (
+	"sort"
+	"time"
+
+	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/record"
+	"github.com/walrill/walrill/wal"
+)
+
+// TimeAfter returns when the first frame after a position was appended, or
+// the zero time if there is none that can be read.
+func TimeAfter(log wal.Source, after event.Position) time.Time {
+	r := log.Reader(uint64(after))
+	defer r.Close()
+	var d record.Decoder
+	span, _ := r.Read(1)
+	payload, _ := span.Peek()
+	if _, err := d.Open(payload); err != nil {
+		return time.Time{}
+	}
+	return time.Unix(0, d.Header.Time)
+}
+
+// PositionAt returns the position after which come the changes appended at or
+// after t, or ErrTrimmed if some of those may have been deleted.
+func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
+	layout, err := log.Layout()
+	if err != nil {
+		return 0, err
+	}
+	segments := layout.Segments
+	later := sort.Search(len(segments), func(i int) bool {
+		early := false // what cannot be read counts as late, which skips nothing
+		_ = transactions(log, segments[i].Base, func(_ uint64, at time.Time) bool {
+			early = at.Before(t)
+			return false
+		})
+		return !early
+	})
+	if later == 0 {
+		if len(segments) == 0 && t.After(time.Now()) {
+			return event.Position(layout.End), nil
+		}
+		return 0, layout.Keeps(0)
+	}
+	// One more segment back: a spool is stamped a moment before it enters, and
+	// later appends may have got in first.
+	position := segments[max(0, later-2)].Base
+	err = transactions(log, position, func(end uint64, at time.Time) bool {
+		if at.Before(t) {
+			position = end
+		}
+		return position == end && end < layout.End
+	})
+	return event.Position(position), err
+}
+
+// transactions calls visit with the end of each transaction after a position,
+// and the time of its last frame, until that returns false.
+func transactions(log wal.Source, after uint64, visit func(end uint64, at time.Time) bool) error {
+	r := log.Reader(after)
+	defer r.Close()
+	var d record.Decoder
+	for {
+		span, err := r.Read(64 << 10)
+		if err != nil || span.Empty() {
+			return err
+		}
+		for payload, end := span.Peek(); payload != nil; payload, end = span.Peek() {
+			if _, err := d.Open(payload); err != nil || !d.Header.Continues && !visit(end, time.Unix(0, d.Header.Time)) {
+				return err
+			}
+			span.Skip(end)
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/vfs"
+)
+
+const (
+	stopMagic    format.Magic = "WALRSTP\n"
+	requestMagic format.Magic = "WALRREQ\n"
+	removalMagic format.Magic = "WALRRMV\n"
+
+	stopSuffix    = ".stop"
+	removalSuffix = ".removed"
+)
+
+// SetOnlineStopped records an operator's stop, or takes it back.
+func (d Dir) SetOnlineStopped(consumer string, stopped bool) error {
+	if !stopped {
+		return d.Remove(Consumers, consumer+stopSuffix)
+	}
+	err := format.Save(d.fs, d.Path(Consumers, consumer+stopSuffix), stopMagic, time.Now().UTC())
+	if errors.Is(err, fs.ErrNotExist) && d.OnlineStopped(consumer) {
+		return nil // another operator's rename took the temporary file along
+	}
+	return err
+}
+
+// OnlineStopped reports whether an operator has stopped online delivery.
+func (d Dir) OnlineStopped(consumer string) bool {
+	_, err := d.fs.Stat(d.Path(Consumers, consumer+stopSuffix))
+	return err == nil
+}
+
+// PostRequest leaves a snapshot request for a source, under a new ID.
+func PostRequest[T any](d Dir, source string, request T) error {
+	id := fmt.Sprintf("%016x%08x", time.Now().UnixNano(), rand.Uint32())
+	return format.Save(d.fs, d.Path(Sources, source+"@"+id), requestMagic, request)
+}
+
+// LoadRequest reads one of a source's requests.
+func LoadRequest[T any](d Dir, source, id string) (T, error) {
+	return format.Load[T](d.fs, d.Path(Sources, source+"@"+id), requestMagic)
+}
+
+// Requests returns the IDs of a source's requests, oldest first.
+func (d Dir) Requests(source string) ([]string, error) {
+	files, err := d.list(Sources)
+	var ids []string
+	for _, file := range files {
+		if id, ok := strings.CutPrefix(file, source+"@"); ok && !strings.HasSuffix(id, vfs.TempSuffix) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+// RemoveRequest forgets a request, durably.
+func (d Dir) RemoveRequest(source, id string) error { return d.Remove(Sources, source+"@"+id) }
+
+// PostRemoval asks the host to drop a source's state. The caller holds the
+// source's lock.
+func (d Dir) PostRemoval(source string) error {
+	return format.Save(d.fs, d.Path(Sources, source+removalSuffix), removalMagic, time.Now().UTC())
+}
+
+// Removals returns the sources whose states the host has yet to drop.
+func (d Dir) Removals() ([]string, error) { return d.Names(Sources, removalSuffix) }
+
+// EndRemoval makes sure, durably, that no removal of the source is asked for.
+func (d Dir) EndRemoval(source string) error { return d.Remove(Sources, source+removalSuffix) }
