@@ -1,0 +1,126 @@
+package formattest
+
+import (
+	"archive/zip"
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/internal/child"
+	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/vfs"
+	"github.com/walrill/walrill/wal"
+)
+
+var generate = flag.Bool("generate", false, "make the fixture of the current format, which must have none")
+
+func TestMain(m *testing.M) {
+	child.Main(func(args []string) error { return doomedHosts[args[0]](context.Background()) })
+	m.Run()
+}
+
+// TestGenerate gives a directory an eventful life, and archives what is left.
+func TestGenerate(t *testing.T) {
+	if !*generate {
+		t.Skip("needs -generate")
+	}
+	target, err := filepath.Abs(fmt.Sprint("testdata/v", format.Version))
+	must(t, err)
+	if _, err := os.Stat(target + ".zip"); err == nil {
+		t.Fatalf("%s.zip exists, and a released fixture never changes", target)
+	}
+	root := t.TempDir()
+	t.Chdir(root) // for the children too
+
+	trimAndRepair(t)
+	passwords := captureDatabases(t)
+	for _, host := range []string{"log-only", "busy"} {
+		if output, err := child.Start(t, host).Wait(); err == nil || err.Error() != "signal: killed" {
+			t.Fatalf("the %s host: %v\n%s", host, err, output)
+		}
+	}
+	interruptArchiving(t)
+
+	machine, err := os.Hostname()
+	must(t, err)
+	refuseTraces(t, append(passwords, root, filepath.Dir(target), machine))
+	var archive bytes.Buffer
+	w := zip.NewWriter(&archive)
+	must(t, errors.Join(w.AddFS(os.DirFS(".")), w.Close()))
+	must(t, os.WriteFile(target+".txt", []byte(transcribe(t, extract(t, archive.Bytes()))), 0o666))
+	must(t, os.WriteFile(target+".zip", archive.Bytes(), 0o666))
+}
+
+// trimAndRepair starts the log with deleted segments, and then a gap.
+func trimAndRepair(t *testing.T) {
+	opts := options()
+	opts.RetainBytes = -1
+	eng, err := walrill.Open(dataDir, opts)
+	must(t, err)
+	fill := func() walrill.Position {
+		var end walrill.Position
+		for range 3 {
+			end, err = eng.Append(t.Context(), bulky(40<<10))
+			must(t, err)
+		}
+		return end
+	}
+	must(t, eng.SetCursor("moved", fill()))
+	for deadline := time.Now().Add(patience); eng.Stats().Oldest == 0; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("no segment is deleted")
+		}
+	}
+	must(t, eng.SetCursor("moved", fill()))
+	fill()
+	must(t, eng.Close())
+
+	sealed := sealedSegments(t)
+	victim := sealed[len(sealed)-2]
+	segment, err := os.ReadFile(victim)
+	must(t, err)
+	segment[1000]++
+	must(t, os.WriteFile(victim, segment, 0o666))
+	_, err = wal.Repair(t.Context(), vfs.OS{}, dataDir) // Dir.Repair would record this machine's path
+	must(t, err)
+}
+
+// interruptArchiving gives the newest sealed segment both its names, as a crash
+// between the link and the removal does. No kill can be timed that well.
+func interruptArchiving(t *testing.T) {
+	sealed := sealedSegments(t)
+	last := sealed[len(sealed)-1]
+	if err := os.Link(last, filepath.Join(dataDir, "wal", filepath.Base(last))); !errors.Is(err, fs.ErrExist) {
+		must(t, err)
+	}
+}
+
+func sealedSegments(t *testing.T) []string {
+	paths, err := filepath.Glob(filepath.Join(dataDir, "cdc", "*.seg"))
+	must(t, err)
+	return paths
+}
+
+// refuseTraces fails if any file holds one of the texts.
+func refuseTraces(t *testing.T, texts []string) {
+	must(t, filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		for _, text := range texts {
+			if bytes.Contains(data, []byte(text)) {
+				return fmt.Errorf("%s holds %q", path, text)
+			}
+		}
+		return err
+	}))
+}
