@@ -12,9 +12,10 @@ import (
 
 // Options adds what an engine does not know. The zero value is fine.
 type Options struct {
-	// DeadLetters counts, by consumer name, the events that are set aside.
-	// Its functions are called at each scrape.
-	DeadLetters map[string]func() int
+	// DeadLetters returns how many events are set aside, by consumer name. It
+	// is called at each scrape, from any goroutine. A consumer that it leaves
+	// out has no such metric, and by default none has.
+	DeadLetters func() map[string]int
 }
 
 // NewCollector returns a collector of what stats returns. Pass [walrill.Engine.Stats].
@@ -31,14 +32,18 @@ type collector struct {
 // metric is defined in two places.
 func (*collector) Describe(descs chan<- *prometheus.Desc) {
 	everything := walrill.Stats{Sources: make([]walrill.SourceStats, 1), Consumers: make([]walrill.ConsumerStats, 1)}
-	collect(everything, Options{DeadLetters: map[string]func() int{"": func() int { return 0 }}}, func(m prometheus.Metric) { descs <- m.Desc() })
+	collect(everything, map[string]int{"": 0}, func(m prometheus.Metric) { descs <- m.Desc() })
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
-	collect(c.stats(), c.options, func(m prometheus.Metric) { metrics <- m })
+	var deadLetters map[string]int
+	if c.options.DeadLetters != nil {
+		deadLetters = c.options.DeadLetters()
+	}
+	collect(c.stats(), deadLetters, func(m prometheus.Metric) { metrics <- m })
 }
 
-func collect(s walrill.Stats, options Options, send func(prometheus.Metric)) {
+func collect(s walrill.Stats, deadLetters map[string]int, send func(prometheus.Metric)) {
 	host := scope{send: send, prefix: "walrill_"}
 	host.flag("host_alive", "Whether a host has the directory open.", s.HostAlive)
 	host.gauge("online_buffer_bytes", "How far an ONLINE consumer may fall behind.", float64(s.OnlineBuffer))
@@ -58,8 +63,8 @@ func collect(s walrill.Stats, options Options, send func(prometheus.Metric)) {
 	for _, c := range s.Consumers {
 		m := scope{send, "walrill_consumer_", []string{"consumer"}, []string{c.Name}}
 		collectConsumer(m, c)
-		if count := options.DeadLetters[c.Name]; count != nil {
-			m.gauge("dead_letters", "Events that are set aside because they fail for good.", float64(count()))
+		if count, ok := deadLetters[c.Name]; ok {
+			m.gauge("dead_letters", "Events that are set aside because they fail for good.", float64(count))
 		}
 	}
 }

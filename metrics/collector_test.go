@@ -1,7 +1,6 @@
 package metrics_test
 
 import (
-	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -32,7 +31,7 @@ func scrape(t *testing.T) string {
 	// The pedantic registry also checks that Describe covers all that is collected.
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(metrics.NewCollector(func() walrill.Stats { return stats }, metrics.Options{
-		DeadLetters: map[string]func() int{"hook": func() int { return 8 }},
+		DeadLetters: func() map[string]int { return map[string]int{"hook": 8} },
 	}))
 	families, err := registry.Gather()
 	if err != nil {
@@ -97,21 +96,4 @@ func TestDocsAndAlertsNameTheMetricsThatExist(t *testing.T) {
 			t.Errorf("docs/monitoring.md leaves out %s", m[1])
 		}
 	}
-}
-
-func ExampleNewCollector() {
-	dir, _ := os.MkdirTemp("", "walrill")
-	defer os.RemoveAll(dir)
-	engine, err := walrill.Open(dir, walrill.Options{})
-	if err != nil {
-		panic(err)
-	}
-	defer engine.Close()
-
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(metrics.NewCollector(engine.Stats, metrics.Options{}))
-
-	families, _ := registry.Gather()
-	fmt.Println(families[0].GetName(), families[0].GetMetric()[0].GetGauge().GetValue())
-	// Output: walrill_host_alive 1
 }

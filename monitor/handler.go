@@ -27,8 +27,8 @@ type Options struct {
 	// unrun with events waiting, before /readyz turns red. It is a minute by
 	// default. An error turns it red at once.
 	StuckAfter time.Duration
-	// DeadLetters counts, by consumer name, the events that are set aside.
-	DeadLetters map[string]func() int
+	// DeadLetters is as in [metrics.Options]. The page and /status show it too.
+	DeadLetters func() map[string]int
 	// MoreMetrics is served at /metrics too, such as prometheus.DefaultGatherer.
 	MoreMetrics prometheus.Gatherer
 }
@@ -82,9 +82,9 @@ func asset(name, contentType string) http.HandlerFunc {
 }
 
 func (h *handler) report() health.Report {
-	deadLetters := map[string]int{}
-	for name, count := range h.options.DeadLetters {
-		deadLetters[name] = count()
+	var deadLetters map[string]int
+	if h.options.DeadLetters != nil {
+		deadLetters = h.options.DeadLetters()
 	}
 	return health.Diagnose(h.stats(), cmp.Or(h.options.StuckAfter, health.StuckAfter), deadLetters)
 }

@@ -1,11 +1,8 @@
 package monitor_test
 
 import (
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"testing"
 
@@ -96,22 +93,4 @@ func TestRoutes(t *testing.T) {
 	if code, _ := request(h, "GET", "/other"); code != http.StatusNotFound {
 		t.Errorf("an unknown path gave %d", code)
 	}
-}
-
-func ExampleNewHandler() {
-	dir, _ := os.MkdirTemp("", "walrill")
-	defer os.RemoveAll(dir)
-	engine, err := walrill.Open(dir, walrill.Options{})
-	if err != nil {
-		panic(err)
-	}
-	defer engine.Close()
-
-	mux := http.NewServeMux()
-	mux.Handle("/walrill/", http.StripPrefix("/walrill", monitor.NewHandler(engine.Stats, monitor.Options{})))
-
-	var status struct{ Ready bool }
-	_, body := request(mux, "GET", "/walrill/status")
-	fmt.Println(json.Unmarshal([]byte(body), &status), status.Ready)
-	// Output: <nil> true
 }

@@ -73,7 +73,7 @@ func pipelineAt(seconds int64) walrill.Stats {
 func TestPageInABrowser(t *testing.T) {
 	var polls atomic.Int64
 	handler := monitor.NewHandler(func() walrill.Stats { return pipelineAt(polls.Load()) }, monitor.Options{
-		DeadLetters: map[string]func() int{"audit": func() int { return 7 }},
+		DeadLetters: func() map[string]int { return map[string]int{"audit": 7} },
 	})
 	// It is mounted under a path, answers three times and then dies.
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -51,7 +51,7 @@ a cursor. In --to, {table} stands for the table's name.`,
 	flags.StringVar(&p.group, "group", "", "the `name` that all processes with this destination share")
 	flags.StringVar(&p.to.url, "to", "-", "the destination's `URL`")
 	flags.Var(p.to.param("name", "format"), "format", "the destination's format: "+strings.Join(formatNames(), " or ")+" (default json)")
-	flags.Var(listValue{(*[]string)(&p.options.Tables)}, "tables", "the tables to deliver: names or * patterns, with commas (default all)")
+	flags.Var(tableList(&p.options.Tables), "tables", "the tables to deliver: names or * patterns, with commas (default all)")
 	flags.Var(parsed("count", parseCount, func(n int) { p.options.Connections = n }), "connections", "how many tables to write at a time (default 8)")
 	flags.BoolVar(&p.once, "once", false, "end when the group has delivered all that the broker held at the start")
 	flags.AddFlag(p.settings.Lookup("retry-for"))
@@ -141,7 +141,7 @@ func (p *applier) openTable(table string) (apply.Destination, error) {
 	if err := c.open(p.pipeline); err != nil {
 		return nil, errors.Join(err, c.close())
 	}
-	return tableDestination{c.outermost(), c.close}, nil
+	return tableDestination{c.wrapped, c.close}, nil
 }
 
 // A tableDestination is a destination in its wrappers, which closes them all.

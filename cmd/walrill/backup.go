@@ -96,7 +96,7 @@ func (p *pipeline) deliverBeside(ctx context.Context, deliver deliverFunc) error
 			if p.once && !c.until.given() {
 				options = append(options, walrill.UntilEnd())
 			}
-			err = deliver(ctx, p.dir, c.name, c.outermost(), options...)
+			err = deliver(ctx, p.dir, c.name, c.wrapped, options...)
 			if p.once && errors.Is(err, context.Canceled) {
 				return errInterrupted
 			}

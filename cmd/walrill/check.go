@@ -100,7 +100,7 @@ func (p *pipeline) checks() []check {
 		}
 	}
 	for _, c := range p.consumers {
-		add(c.spec, c.layers[0])
+		add(c.spec, c.opened[0])
 		all[len(all)-1].options = c.options
 	}
 	return all

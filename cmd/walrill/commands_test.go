@@ -133,11 +133,16 @@ func TestDamageIsReportedRepairedAndPassedOnlyOnRequest(t *testing.T) {
 	s.contains(s.read("out"), `{"id":49}`, `{"id":100}`)
 }
 
-func TestStatusCountsDeadLetters(t *testing.T) {
+func TestOtherProcessesSeeTheCapAndTheDeadLetters(t *testing.T) {
 	s := newSandbox(t)
-	s.run(0, "run --dir ~/d --once --from counter://h?rows=2 --name x --to broken://refuse --dead-letters")
+	s.run(0, "run --dir ~/d --once --from counter://h?rows=2 --name x --to broken://refuse --dead-letters --max-disk-bytes 64MiB")
 	out, _ := s.run(0, "status --dir ~/d")
-	s.contains(out, "consumer x: dead letters held: 2")
+	s.contains(out, "consumer x: dead letters held: 2", " of 64 MiB")
+
+	url := s.command("follow --dir ~/d --name y --dead-letters --listen 0").start().says(`url=(http://\S+)`)
+	s.awaitMode("y", walrill.ModeActive)
+	_, metrics := get(t, url+"metrics")
+	s.contains(metrics, `dead_letters{consumer="x"} 2`, `dead_letters{consumer="y"} 0`)
 }
 
 func TestWrongUsageTouchesNothing(t *testing.T) {
@@ -167,7 +172,8 @@ func TestWrongUsageTouchesNothing(t *testing.T) {
 		"run --dir ~/d --listen 99999":              "port",
 		"run --config ~/none.yaml":                  "no such file",
 		"tail --dir ~/d --after yesterday":          "2h ago",
-		"tail --dir ~/d --format xml":               "no format",
+		"tail --dir ~/d --format xml":               "json, debezium",
+		"tail --dir ~/d --tables=":                  "empty",
 		"consumer reset --dir ~/d --name x":         `"after"`,
 		"snapshot --dir ~/d --where id>1":           "TABLE=CONDITION",
 		"snapshot stop --dir ~/d --incremental":     "with start",

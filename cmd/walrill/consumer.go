@@ -1,14 +1,12 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/walrill/walrill"
-	"github.com/walrill/walrill/internal/health"
 )
 
 func newConsumer(a *app) *cobra.Command {
@@ -19,35 +17,10 @@ func newConsumer(a *app) *cobra.Command {
 		Example: `  walrill consumer list --dir data
   walrill consumer reset --dir data --name audit --after oldest`,
 	}
-	cmd.AddCommand(newConsumerList(a), newConsumerReset(a), newConsumerRemove(a))
-	return cmd
-}
-
-func newConsumerList(a *app) *cobra.Command {
-	p := newPipeline(a)
-	var asJSON bool
-	cmd := &cobra.Command{
-		Use:     "list",
-		Short:   "List the consumers and their cursors",
-		Example: "  walrill consumer list --dir data",
-		RunE: func(*cobra.Command, []string) error {
-			dir, err := p.openDir()
-			if err != nil {
-				return err
-			}
-			stats, err := dir.Stats()
-			if err != nil {
-				return err
-			}
-			stats = health.Diagnose(stats, p.stuckAfter, nil).Stats
-			if asJSON {
-				return json.NewEncoder(a.stdout).Encode(stats.Consumers)
-			}
-			return writeTable(a.stdout, consumerTable(stats))
-		},
-	}
-	p.offer(cmd, "dir")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.AddCommand(
+		newList(a, "consumer", "List the consumers and their cursors", consumerTable, func(s walrill.Stats) []walrill.ConsumerStats { return s.Consumers }),
+		newConsumerReset(a), newConsumerRemove(a),
+	)
 	return cmd
 }
 

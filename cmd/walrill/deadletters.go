@@ -27,6 +27,23 @@ func boxOf(dir, name string) deadletter.Box {
 	return deadletter.Box(filepath.Join(dir, boxesDir, name))
 }
 
+// heldLetters counts the letters in each box, whichever process fills it. One
+// of our own consumers counts from the start, so that its metric has a zero.
+func (p *pipeline) heldLetters() map[string]int {
+	held := map[string]int{}
+	for _, c := range p.consumers {
+		if on, _ := c.options.GetBool("dead-letters"); on {
+			held[c.name] = 0
+		}
+	}
+	// Delivery and "dead-letters list" report what cannot be read.
+	boxes, _ := os.ReadDir(filepath.Join(p.dir, boxesDir))
+	for _, box := range boxes {
+		held[box.Name()], _ = boxOf(p.dir, box.Name()).Len()
+	}
+	return held
+}
+
 func newDeadLetters(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "dead-letters",
@@ -229,7 +246,7 @@ func (c *letterChoice) retry(ctx context.Context, spec *consumerSpec) (err error
 		return err
 	}
 	// A letter has passed the other wrappers already.
-	destination, err := openForRetry(t)
+	destination, err := openForRetry(kind, t)
 	if err != nil {
 		return usage(spec.blame(err))
 	}
@@ -244,9 +261,10 @@ func (c *letterChoice) retry(ctx context.Context, spec *consumerSpec) (err error
 
 // openForRetry opens a destination so that it neither fences the running
 // consumer nor moves its cursor.
-func openForRetry(t target) (consumer.Consumer, error) {
+func openForRetry(kind destinationKind, t target) (consumer.Consumer, error) {
 	if schemeOf(t.URL) != "file" {
-		return openAs(t, "retry")
+		t.Name += ".retry"
+		return kind.open(t)
 	}
 	// A file has one journal, whatever the name, but lets others append.
 	format, err := lineFormat(t.URL)

@@ -116,6 +116,8 @@ func (v listValue) Set(text string) error {
 	return nil
 }
 
+func tableList(to *sources.Tables) pflag.Value { return listValue{(*[]string)(to)} }
+
 func listFlag(flags *pflag.FlagSet, name, usage string) *[]string {
 	v := listValue{new([]string)}
 	flags.Var(v, name, usage)

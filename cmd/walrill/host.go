@@ -92,7 +92,7 @@ func (h *host) start(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			return h.engine.Consume(ctx, c.name, c.outermost(), options...)
+			return h.engine.Consume(ctx, c.name, c.wrapped, options...)
 		}))
 	}
 	h.awaitConsumers(ctx)

@@ -63,7 +63,7 @@ func (s *server) serve(stats func() walrill.Stats) {
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.http = http.Server{
 		Handler: monitor.NewHandler(func() walrill.Stats { return s.pipeline.withFailures(stats()) }, monitor.Options{
-			StuckAfter: s.pipeline.stuckAfter, DeadLetters: s.pipeline.deadLetters(), MoreMetrics: process,
+			StuckAfter: s.pipeline.stuckAfter, DeadLetters: s.pipeline.heldLetters, MoreMetrics: process,
 		}),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
@@ -82,18 +82,6 @@ func (s *server) close() {
 		_ = s.http.Close()
 		_ = s.listener.Close()
 	}
-}
-
-func (p *pipeline) deadLetters() map[string]func() int {
-	counts := map[string]func() int{}
-	for _, c := range p.consumers {
-		for _, layer := range c.layers {
-			if counter, ok := layer.(*guarded); ok {
-				counts[c.name] = counter.held
-			}
-		}
-	}
-	return counts
 }
 
 // dirStats reads a directory that may not exist yet. A failure shows as the log's error.

@@ -19,6 +19,8 @@ import (
 // oncePatience is how long --once waits without progress, unless told otherwise.
 const oncePatience = 5 * time.Minute
 
+var errNoDir = usagef("name the data directory with --dir, or a config file with --config")
+
 // A pipeline is a data directory with its sources and consumers, as the flags
 // or a config file describe them.
 type pipeline struct {
@@ -112,7 +114,7 @@ func (p *pipeline) locate() (*config.File, error) {
 	case file != nil:
 		return nil, usagef("%s: the key dir is missing; add a line such as: dir: ./data", file.Path)
 	}
-	return nil, usagef("name the data directory with --dir, or a config file with --config")
+	return nil, errNoDir
 }
 
 // openDir opens an existing data directory, whether or not its host is alive.

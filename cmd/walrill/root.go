@@ -124,7 +124,7 @@ func newRoot(a *app) *cobra.Command {
 		newDemo(a), newInit(a), newCheck(a),
 		newRun(a), newBackup(a), newFollow(a), newApply(a),
 		newStatus(a), newTail(a), newVerify(a),
-		newSlot(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a),
+		newSource(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a),
 		newVersion(a),
 	} {
 		root.AddCommand(finish(cmd))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +17,6 @@ func newSnapshot(a *app) *cobra.Command {
 		p            = newPipeline(a)
 		request      walrill.SnapshotRequest
 		source       string
-		tables       string
 		whereClauses []string
 	)
 	cmd := &cobra.Command{
@@ -35,12 +35,9 @@ truncate. With --incremental, streaming goes on and nothing is truncated.`,
 		ValidArgs: []string{string(sources.ActionStart), string(sources.ActionStop), string(sources.ActionPause), string(sources.ActionResume)},
 		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Action, request.Tables = sources.ActionStart, sources.ParseTables(tables)
+			request.Action = sources.ActionStart
 			if len(args) > 0 {
 				request.Action = sources.Action(args[0])
-			}
-			if cmd.Flags().Changed("tables") && len(request.Tables) == 0 {
-				return usagef("--tables is empty; leave it out to mean all tables")
 			}
 			if err := addConditions(&request, whereClauses); err != nil {
 				return err
@@ -54,12 +51,10 @@ truncate. With --incremental, streaming goes on and nothing is truncated.`,
 	}
 	p.offer(cmd, "dir")
 	flags := cmd.Flags()
-	flags.StringVar(&source, "source", "", "the source's `name` (default the directory's one source)")
-	flags.StringVar(&tables, "tables", "", "the `list` of tables: names or * patterns, with commas (default those of --where, or all)")
+	p.offerSource(cmd, &source, "the source's `name` (default the directory's one source)")
+	flags.Var(tableList(&request.Tables), "tables", "the tables to read: names or * patterns, with commas (default those of --where, or all)")
 	flags.BoolVar(&request.Incremental, "incremental", false, "keep streaming while the rows are read")
 	flags.StringArrayVar(&whereClauses, "where", nil, "read only the rows that meet a condition, as `TABLE=CONDITION`; may be repeated")
-	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc("source", p.complete(func(s walrill.Stats) []string { return sourceNames(s.Sources) }))
 	return cmd
 }
 
@@ -99,7 +94,7 @@ func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.Snapsho
 	}
 	switch names := sourceNames(stats.Sources); {
 	case source == "" && len(names) == 0:
-		return fmt.Errorf("the directory has no source; start one with walrill run --from")
+		return errors.New("the directory has no source; start one with walrill run --from")
 	case source == "" && len(names) > 1:
 		return usagef("the directory has the sources %s; name one with --source", strings.Join(names, ", "))
 	case source == "":
@@ -111,7 +106,7 @@ func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.Snapsho
 		return err
 	}
 	when := "when it next runs"
-	if s, _ := findSourceStats(stats, source); stats.HostAlive && !slices.Contains([]sources.Phase{sources.PhaseStopped, sources.PhaseFailed, sources.PhaseFinished}, s.Phase) {
+	if isRunning(stats, source) {
 		when = "now; follow it with walrill status"
 	}
 	fmt.Fprintf(a.stderr, "Source %q is asked to %s the snapshot %s.\n", source, r.Action, when)

@@ -63,6 +63,35 @@ alive or not. With --listen it serves the status page for the directory.`,
 	return cmd
 }
 
+// newList returns the command "ROLE list", which prints one part of the status.
+func newList[T any](a *app, role, summary string, table func(walrill.Stats) [][]string, part func(walrill.Stats) []T) *cobra.Command {
+	p := newPipeline(a)
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list",
+		Short:   summary,
+		Example: "  walrill " + role + " list --dir data",
+		RunE: func(*cobra.Command, []string) error {
+			dir, err := p.openDir()
+			if err != nil {
+				return err
+			}
+			stats, err := dir.Stats()
+			if err != nil {
+				return err
+			}
+			stats = health.Diagnose(stats, p.stuckAfter, nil).Stats // without secrets
+			if asJSON {
+				return json.NewEncoder(a.stdout).Encode(part(stats))
+			}
+			return writeTable(a.stdout, table(stats))
+		},
+	}
+	p.offer(cmd, "dir")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the "+role+"s of status --json")
+	return cmd
+}
+
 func (p *pipeline) serveStatus(ctx context.Context) error {
 	server, err := p.bind()
 	if err != nil {
@@ -79,7 +108,7 @@ func (p *pipeline) printStatus(dir *walrill.Dir, asJSON, watch bool) error {
 	if err != nil {
 		return err
 	}
-	report := health.Diagnose(stats, p.stuckAfter, heldLetters(p.dir, stats))
+	report := health.Diagnose(stats, p.stuckAfter, p.heldLetters())
 	if asJSON {
 		return json.NewEncoder(p.stdout).Encode(report)
 	}
@@ -94,17 +123,6 @@ func (p *pipeline) printStatus(dir *walrill.Dir, asJSON, watch bool) error {
 	}
 	_, err = screen.WriteTo(p.stdout)
 	return err
-}
-
-// heldLetters counts the dead letters of each consumer that has some.
-func heldLetters(dir string, stats walrill.Stats) map[string]int {
-	held := map[string]int{}
-	for _, c := range stats.Consumers {
-		if n, _ := boxOf(dir, c.Name).Len(); n > 0 { // dead-letters list reports a box that cannot be read
-			held[c.Name] = n
-		}
-	}
-	return held
 }
 
 func writeStatus(w *bytes.Buffer, dir string, r health.Report) {

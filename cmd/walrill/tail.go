@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"net/url"
 	"sync"
 	"syscall"
 	"time"
@@ -22,10 +21,11 @@ import (
 
 func newTail(a *app) *cobra.Command {
 	var (
-		p              = newPipeline(a)
-		after          place
-		follow         bool
-		format, tables string
+		p      = newPipeline(a)
+		after  place
+		follow bool
+		format = "json"
+		tables sources.Tables
 	)
 	cmd := &cobra.Command{
 		Use:     "tail",
@@ -37,9 +37,9 @@ and works whether the host is alive or not.`,
   walrill tail --dir data --after newest --follow
   walrill tail --dir data --after "10m ago" --tables public.orders`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			f, err := lineFormat("-?" + url.Values{"format": {format}}.Encode())
+			f, err := lineFormat("-?format=" + format)
 			if err != nil {
-				return usagef("--format: %w", errors.Unwrap(err))
+				return err
 			}
 			dir, err := p.openDir()
 			if err != nil {
@@ -56,7 +56,7 @@ and works whether the host is alive or not.`,
 				read = dir.Tail
 				go whenReaderLeaves(ctx, a.stdout, cancel)
 			}
-			switch err := printEvents(a.stdout, read(ctx, position), f, sources.ParseTables(tables)); {
+			switch err := printEvents(a.stdout, read(ctx, position), f, tables); {
 			case errors.Is(err, syscall.EPIPE), follow && errors.Is(err, context.Canceled):
 				return nil
 			case errors.Is(err, walrill.ErrTrimmed):
@@ -72,8 +72,8 @@ and works whether the host is alive or not.`,
 	flags := cmd.Flags()
 	flags.Var(&after, "after", "start after there: "+placeHelp+" (default the log's beginning)")
 	flags.BoolVarP(&follow, "follow", "f", false, "wait for more events")
-	flags.StringVar(&tables, "tables", "", "print only this `list` of tables: names or * patterns, with commas")
-	flags.StringVar(&format, "format", "json", "the events' format, by `name`")
+	flags.Var(tableList(&tables), "tables", "the tables to print: names or * patterns, with commas (default all)")
+	flags.Var(choice(&format, formatNames()...), "format", "the events' format")
 	return cmd
 }
 

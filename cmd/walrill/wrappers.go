@@ -1,9 +1,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -20,15 +21,14 @@ import (
 
 // A consumerWrapper defines its options on flags, which also makes them keys of
 // a consumer in the config file. The function that it returns runs once they
-// are set, and returns the consumer itself if none was. A wrapper that is an
-// io.Closer is closed.
+// are set, and returns the consumer itself if none was.
 type consumerWrapper func(flags *pflag.FlagSet) wrapFunc
 
 type wrapFunc func(consumer.Consumer, target) (consumer.Consumer, error)
 
 // An event meets these from the last to the first. So every option names
 // tables as the source does, and a dead letter holds nothing that was masked.
-var consumerWrappers = []consumerWrapper{parallel, deadLetters, renameTables, technicalFields, hideColumns, filterEvents}
+var consumerWrappers = []consumerWrapper{deadLetters, renameTables, technicalFields, hideColumns, filterEvents}
 
 func filterEvents(flags *pflag.FlagSet) wrapFunc {
 	from := listFlag(flags, "only-sources", "deliver only these sources' events; - stands for the host's")
@@ -140,91 +140,27 @@ func deadLetters(flags *pflag.FlagSet) wrapFunc {
 		case t.Dir == "":
 			return nil, errors.New("dead letters are kept in the data directory, and there is none")
 		}
-		box := boxOf(t.Dir, t.Name)
-		return &guarded{deadletter.Wrap(c, deadletter.Config{Box: box, MaxInARow: limit, Logger: t.Logger}).(wrapper), box}, nil
+		return deadletter.Wrap(c, deadletter.Config{Box: boxOf(t.Dir, t.Name), MaxInARow: limit, Logger: t.Logger}), nil
 	}
 }
 
-// A guarded consumer sets failed events aside in a box.
-type guarded struct {
-	wrapper
-	box deadletter.Box
-}
-
-func (g *guarded) held() int {
-	n, _ := g.box.Len() // delivery reports a box that cannot be read
-	return n
-}
-
-const maxLanes = 256
-
-func parallel(flags *pflag.FlagSet) wrapFunc {
-	n := 1
-	flags.Var(parsed("count", parseCount, func(count int) { n = count }), "parallel", "deliver over this many connections, in order per key and at least once")
-	return func(c consumer.Consumer, t target) (consumer.Consumer, error) {
-		switch scheme := schemeOf(t.URL); {
-		case n == 1:
-			return c, nil
-		case n > maxLanes:
-			return nil, fmt.Errorf("parallel: %d is the most", maxLanes)
-		case scheme == stdoutScheme || scheme == "file":
-			return nil, errors.New("parallel: a file or standard output has one writer; leave the option out")
-		}
-		// Not even one lane is c. Its cursor would speak for that lane alone,
-		// and a later run without lanes would trust it.
-		var all lanes
-		for i := range n {
-			lane, err := openAs(t, fmt.Sprintf("lane%d", i+1))
-			if err != nil {
-				return nil, err
-			}
-			all.each = append(all.each, lane)
-		}
-		shared, err := wrap.Parallel(all.each...)
-		all.unbuffered, _ = shared.(unbuffered)
-		return &all, err
-	}
-}
-
-// openAs opens t's destination once more, with a cursor and a fence of its own.
-func openAs(t target, role string) (consumer.Consumer, error) {
-	kind, err := findDestination(t.URL)
-	if err != nil {
-		return nil, err
-	}
-	t.Name += "." + role
-	return kind.open(t)
-}
-
-// A wrapper has every method that the engine looks for.
-type wrapper interface {
-	unbuffered
-	consumer.Flusher
-}
-
-// An unbuffered wrapper holds nothing back between calls.
-type unbuffered interface {
+// A gapAccepter lets a consumer pass the gap that a repair left.
+type gapAccepter struct {
 	consumer.Consumer
-	consumer.Resumer
-	consumer.Noticer
+	log *slog.Logger
 }
 
-// lanes is a parallel consumer that owns its lanes.
-type lanes struct {
-	unbuffered
-	each []consumer.Consumer
+func (g *gapAccepter) Flush(ctx context.Context) error { return consumer.Flush(ctx, g.Consumer) }
+
+func (g *gapAccepter) Resume(ctx context.Context) (event.Cursor, error) {
+	return consumer.Resume(ctx, g.Consumer)
 }
 
-func (l *lanes) Close() (err error) {
-	for _, c := range l.each {
-		err = errors.Join(err, closeConsumer(c))
+func (g *gapAccepter) OnNotice(ctx context.Context, n event.Notice) error {
+	if n.Kind != event.Gap {
+		return consumer.Notify(ctx, g.Consumer, n)
 	}
-	return err
-}
-
-func closeConsumer(c consumer.Consumer) error {
-	if closer, ok := c.(io.Closer); ok {
-		return closer.Close()
-	}
+	// The consumer is not told: having refused the gap, it would drop its unflushed work.
+	g.log.Warn("passing a gap in the log", "position", n.Position, "lost", n.Text)
 	return nil
 }

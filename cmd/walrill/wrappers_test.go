@@ -148,14 +148,6 @@ func TestCheckNamesPatternsThatMatchNothing(t *testing.T) {
 	}
 }
 
-func TestAWebhooksOptionsDoNotNameItsConsumer(t *testing.T) {
-	kind, err := findDestination("https://h")
-	name := func(query string) string { return defaultConsumerName("https://h/in?"+query, kind) }
-	if err != nil || name("team=a") != name("team=a&secrets=x&header.Authorization=y&max_request_events=1") || name("team=a") == name("team=b") {
-		t.Errorf("the name must follow the endpoint's own parameters, and no others: %v", err)
-	}
-}
-
 func TestFilePathInTheHomeDirectory(t *testing.T) {
 	home, err := os.UserHomeDir()
 	if err != nil {

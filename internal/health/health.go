@@ -4,6 +4,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -82,7 +83,7 @@ func diagnoseLog(s walrill.Stats) Finding {
 		return Finding{Stuck: true, Text: "no host is running, so nothing is captured"}
 	case s.MaxDiskBytes > 0 && len(s.Consumers) > 0:
 		// What all have read gives way to the cap, so only the backlog counts.
-		slowest := slices.MaxFunc(s.Consumers, func(a, b walrill.ConsumerStats) int { return int(a.LagBytes - b.LagBytes) })
+		slowest := slices.MaxFunc(s.Consumers, func(a, b walrill.ConsumerStats) int { return cmp.Compare(a.LagBytes, b.LagBytes) })
 		if share := float64(slowest.LagBytes) / float64(s.MaxDiskBytes); share >= 0.8 {
 			return Finding{
 				Text:   fmt.Sprintf("the backlog of consumer %s fills %.0f%% of the disk cap", slowest.Name, 100*share),
@@ -104,7 +105,7 @@ func diagnoseSource(s walrill.SourceStats, stuckAfter float64) Finding {
 	case s.Error != "":
 		return Finding{Stuck: true, Text: "it is failing: " + s.Error, Remedy: "It is retried, and goes on once the cause is mended."}
 	case s.Phase == sources.PhaseStopped:
-		return Finding{Text: "the host does not run it", Remedy: "Its database may be keeping changes for it."}
+		return Finding{Text: "the host does not run it", Remedy: "Its database may be keeping changes for it. Run it, or see walrill source remove."}
 	case s.Phase == sources.PhaseStreaming && s.LagSeconds >= stuckAfter:
 		return Finding{Text: fmt.Sprintf("it is %s behind its database", Seconds(s.LagSeconds))}
 	}

@@ -111,7 +111,7 @@ func (s *settings) checkSlots(srv *server, name string) (f findings) {
 			if !slot.Active && slot.Retained > 0 && (here || slot.Retained > 1<<30) {
 				drop := "SELECT pg_drop_replication_slot(" + quoteText(slot.Name) + ")"
 				if here && strings.HasPrefix(slot.Name, pgloop.Prefix) {
-					drop = "walrill slot remove --slot " + slot.Name + " --from URL" // its publication goes too
+					drop = "walrill source remove --slot " + slot.Name + " --from URL" // its publication goes too
 				}
 				f.add(sources.Caution, "if nothing will read it again, run "+drop,
 					"slot %s has no reader and holds back %s of WAL", slot.Name, humanize.IBytes(uint64(slot.Retained)))

@@ -76,7 +76,7 @@ func TestOwnerWhoIsNoSuperuser(t *testing.T) {
 func TestOwnIdleSlotGoesWithItsPublication(t *testing.T) {
 	t.Parallel()
 	srv := &server{Database: "db", MaxSlots: 9, slots: []slotInfo{{Name: "walrill_old", Database: "db", Retained: 1}}}
-	if f := new(settings).checkSlots(srv, "new"); len(f) != 1 || !strings.Contains(f[0].Remedy, "walrill slot remove --slot walrill_old") {
+	if f := new(settings).checkSlots(srv, "new"); len(f) != 1 || !strings.Contains(f[0].Remedy, "walrill source remove --slot walrill_old") {
 		t.Errorf("got %v", f)
 	}
 }
