@@ -1,0 +1,108 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/walrill/walrill/internal/verticasim"
+)
+
+// An sqlDatabase is written in the SQL that all three have in common.
+type sqlDatabase struct {
+	exec func(ctx context.Context, statements ...string) error // in one session
+	// ledger creates that table. Without a key, a doubled event doubles a row
+	// at the targets too.
+	ledger []string
+}
+
+func postgres(url string) sqlDatabase {
+	return sqlDatabase{
+		ledger: []string{"CREATE TABLE %s (n BIGINT)", "ALTER TABLE %s REPLICA IDENTITY FULL"},
+		exec: func(ctx context.Context, statements ...string) error {
+			conn, err := pgconn.Connect(ctx, url)
+			if err != nil {
+				return err
+			}
+			defer conn.Close(ctx)
+			return conn.Exec(ctx, strings.Join(statements, ";")).Close()
+		},
+	}
+}
+
+func mysql(rawURL string) sqlDatabase {
+	return sqlDatabase{
+		ledger: []string{"CREATE TABLE %s (n BIGINT)"},
+		exec: func(ctx context.Context, statements ...string) error {
+			u, err := url.Parse(rawURL)
+			if err != nil {
+				return err
+			}
+			password, _ := u.User.Password()
+			conn, err := client.ConnectWithContext(ctx, u.Host, u.User.Username(), password, u.Path[1:], patience)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			for _, statement := range statements {
+				if _, err := conn.Execute(statement); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func vertica(db *verticasim.Database) sqlDatabase {
+	return sqlDatabase{
+		ledger: []string{"CREATE TABLE %s (n BIGINT PRIMARY KEY)"},
+		exec: func(ctx context.Context, statements ...string) error {
+			return db.Exec(ctx, strings.Join(statements, ";"))
+		},
+	}
+}
+
+func (db sqlDatabase) create(ctx context.Context, source string) error {
+	statements := []string{"CREATE TABLE " + source + "_items (id BIGINT PRIMARY KEY, n BIGINT, note VARCHAR(12000))"}
+	for _, format := range db.ledger {
+		statements = append(statements, fmt.Sprintf(format, source+"_ledger"))
+	}
+	return db.exec(ctx, statements...)
+}
+
+func (db sqlDatabase) commit(ctx context.Context, source string, tx transaction) error {
+	statements := []string{"BEGIN"}
+	add := func(format, table string, values []string) {
+		if len(values) > 0 {
+			statements = append(statements, fmt.Sprintf(format, source+table, strings.Join(values, ",")))
+		}
+	}
+	gone, rows := slices.Clone(tx.deletes), []string(nil)
+	for _, put := range tx.puts {
+		gone, rows = append(gone, put.id), append(rows, fmt.Sprintf("(%d,0,'%s')", put.id, put.note))
+	}
+	for _, move := range tx.moves {
+		gone = append(gone, move[1])
+	}
+	add("DELETE FROM %s WHERE id IN (%s)", "_items", formatEach("%d", gone))
+	add("INSERT INTO %s VALUES %s", "_items", rows)
+	add("UPDATE %s SET n = n + 1 WHERE id IN (%s)", "_items", formatEach("%d", tx.updates))
+	for _, move := range tx.moves {
+		statements = append(statements, fmt.Sprintf("UPDATE %s_items SET id = %d WHERE id = %d", source, move[1], move[0]))
+	}
+	add("INSERT INTO %s VALUES %s", "_ledger", formatEach("(%d)", tx.entries))
+	return db.exec(ctx, append(statements, "COMMIT")...)
+}
+
+func formatEach(format string, numbers []int) (texts []string) {
+	for _, n := range numbers {
+		texts = append(texts, fmt.Sprintf(format, n))
+	}
+	return texts
+}

@@ -1,0 +1,96 @@
+package soak
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// report prints one row of the final table.
+func (r *rig) report(subject, finding string, err error) {
+	verdict := "ok"
+	if err != nil {
+		verdict, finding = "FAIL", err.Error()
+		r.t.Fail()
+	}
+	fmt.Printf("%-4s  %-34s  %s\n", verdict, subject, finding)
+}
+
+// verifyTargets gives the running processes time to catch up. They are not
+// started again for it, which would cure one that is stuck.
+func (r *rig) verifyTargets() {
+	deadline := time.Now().Add(patience)
+	for _, target := range r.targets {
+		err := r.retry(deadline, func() error {
+			for _, s := range r.sources {
+				if _, err := r.walrill("verify", "--from", s.url, "--to", target.url, "--tables", s.name+"_items,"+s.name+"_ledger"); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		r.report(target.name, fmt.Sprintf("%d tables verify equal", 2*len(r.sources)), err)
+	}
+}
+
+// atRest returns what keeps the host from having nothing to do.
+func (r *rig) atRest() error {
+	stats, err := r.stats()
+	if err != nil {
+		return err
+	}
+	if len(stats.Sources) != len(r.sources) || len(stats.Consumers) != len(r.consumers) {
+		return fmt.Errorf("it has %d sources and %d consumers", len(stats.Sources), len(stats.Consumers))
+	}
+	for _, s := range stats.Sources {
+		if fmt.Sprint(s.Phase) != "STREAMING" || s.Requests > 0 {
+			return fmt.Errorf("source %s is %v, with %d requests %s", s.Name, s.Phase, s.Requests, s.Error)
+		}
+	}
+	for _, c := range stats.Consumers {
+		if fmt.Sprint(c.Mode) != "ONLINE" || c.LagBytes > 0 {
+			return fmt.Errorf("consumer %s is %v, and %d bytes behind %s", c.Name, c.Mode, c.LagBytes, c.Error)
+		}
+	}
+	return nil
+}
+
+// checkStreams checks the file and the webhook, once nothing delivers to them.
+func (r *rig) checkStreams() {
+	file, entries, err := readEvents(filepath.Join(r.dir, eventsFile))
+	r.report("file", fmt.Sprintf("%d events in order, none twice", len(file.marks)), err)
+	if err != nil {
+		return
+	}
+	hook := r.webhook.stream()
+	r.report("webhook", fmt.Sprintf("the file's events in order, and %d repeats", hook.repeats), hook.equal(&file))
+	for _, s := range r.sources {
+		r.report("ledger of "+s.name, fmt.Sprintf("%d entries, each once", len(entries[s.name])), s.audit(entries[s.name]))
+	}
+}
+
+func (r *rig) judgeTrends(s *sampler) {
+	for _, p := range r.processes {
+		for _, g := range p.gauges() {
+			trend, err := g.judge(s.of(p, g))
+			finding := fmt.Sprintf("early %6.1f  late %6.1f  limit %6.1f  peak %6.1f", trend.early, trend.late, trend.limit, trend.peak)
+			if err == nil && !trend.flat() {
+				err = fmt.Errorf("%s: it grows", finding)
+			}
+			r.report(p.name+": "+g.name, finding, err)
+		}
+	}
+}
+
+// progress prints one line on the run so far.
+func (r *rig) progress(elapsed time.Duration, faults int, s *sampler) {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%6v  %d faults, %d events", elapsed.Round(time.Second), faults, len(r.webhook.stream().marks))
+	for _, g := range r.host.gauges() {
+		if samples := s.of(r.host, g); len(samples) > 0 {
+			fmt.Fprintf(&text, "; %s %.3g", g.name, samples[len(samples)-1])
+		}
+	}
+	fmt.Println(&text)
+}

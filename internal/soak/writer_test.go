@@ -1,0 +1,102 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+)
+
+const (
+	commitInterval = 500 * time.Millisecond
+	largeOneIn     = 200 // commits
+)
+
+// A source has two tables: NAME_items, whose rows keep changing, and
+// NAME_ledger, where no later change can hide a lost or doubled event.
+type source struct {
+	name    string
+	url     string // by way of no proxy
+	db      database
+	keys    int  // items have the keys below this
+	ordered bool // it delivers in the order of commits
+
+	random  *rand.Rand
+	written ledger
+}
+
+// A database is what a writer needs of a source.
+type database interface {
+	create(ctx context.Context, source string) error
+	commit(ctx context.Context, source string, tx transaction) error
+}
+
+// A transaction is valid whatever the tables hold, since a writer cannot know
+// what became of a commit that failed. Its parts apply in this order.
+type transaction struct {
+	deletes []int
+	puts    []item   // with distinct keys
+	updates []int    // of the column n alone
+	moves   [][2]int // from one key to another, whose row is replaced
+	entries []int    // for the ledger
+}
+
+type item struct {
+	id   int
+	note string
+}
+
+// write commits until ctx ends. A commit that has begun is finished.
+func (s *source) write(ctx context.Context) {
+	for tick := time.Tick(commitInterval); ctx.Err() == nil; <-tick {
+		tx := s.small()
+		if s.random.IntN(largeOneIn) == 0 {
+			tx = s.large()
+		}
+		tx.entries = []int{len(s.written), len(s.written) + 1}
+		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		acknowledged := s.db.commit(limited, s.name, tx) == nil
+		cancel()
+		s.written = append(s.written, acknowledged, acknowledged)
+	}
+}
+
+func (s *source) small() transaction {
+	keys := s.random.Perm(s.keys)
+	tx := transaction{deletes: keys[:2], updates: keys[2:16], moves: [][2]int{{keys[16], keys[17]}}}
+	for _, id := range keys[18:23] {
+		size := s.random.IntN(100)
+		if s.random.IntN(50) == 0 {
+			size = 4000 // PostgreSQL stores it apart, and leaves it out of updates
+		}
+		tx.puts = append(tx.puts, item{id, s.text(size)})
+	}
+	return tx
+}
+
+// large replaces every item, which takes more than a segment of the log.
+func (s *source) large() (tx transaction) {
+	for id := range s.keys {
+		tx.puts = append(tx.puts, item{id, s.text(300_000 / s.keys)})
+	}
+	return tx
+}
+
+func (s *source) text(runes int) string {
+	alphabet := []rune(`abcdefghijklmnopqrstuvwxyz0123456789 "|,é世`)
+	var text strings.Builder
+	for range runes {
+		text.WriteRune(alphabet[s.random.IntN(len(alphabet))])
+	}
+	return text.String()
+}
+
+// audit checks the ledger's entries as they were delivered.
+func (s *source) audit(delivered []int) error {
+	// Servers are down for much less than half of any run.
+	if 2*len(delivered) < len(s.written) {
+		return fmt.Errorf("only %d of %d entries arrived", len(delivered), len(s.written))
+	}
+	return s.written.audit(delivered, s.ordered)
+}
