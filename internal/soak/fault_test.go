@@ -1,7 +1,6 @@
 package soak
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -99,14 +98,12 @@ func plan(random *rand.Rand, victims []victim, interval, until time.Duration) (s
 	return steps
 }
 
-// schedule returns the run's steps in order. Processes are killed only until
+// schedule returns the run's steps. Processes are killed only until
 // lastKill; all else goes on to the end.
 func (r *rig) schedule(random *rand.Rand, interval, lastKill, end time.Duration) []step {
 	processes := []victim{processVictim(r.host), processVictim(r.host)}
 	for _, p := range r.processes {
 		processes = append(processes, processVictim(p))
 	}
-	steps := slices.Concat(plan(random, processes, interval, lastKill), plan(random, append(r.operator(), r.victims...), interval, end))
-	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
-	return steps
+	return slices.Concat(plan(random, processes, interval, lastKill), plan(random, append(r.operator(), r.victims...), interval, end))
 }

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill"
@@ -28,16 +29,18 @@ type series struct {
 
 // A sampler watches the processes from outside.
 type sampler struct {
+	settled atomic.Bool // the processes now live to the end, and have warmed up
+
 	mu      sync.Mutex
 	samples map[series][]float64
 }
 
 // run samples the data directory all along, since a kill may leave files
-// behind, and the processes from the time at which they have settled.
-func (s *sampler) run(ctx context.Context, r *rig, settled time.Time) {
+// behind, and the processes once they have settled.
+func (s *sampler) run(ctx context.Context, r *rig) {
 	for tick := time.Tick(time.Second); ctx.Err() == nil; <-tick {
 		s.add(r.host, diskSpace, directorySize(filepath.Join(r.dir, "data"))/mib, nil)
-		if time.Now().After(settled) {
+		if s.settled.Load() {
 			for _, p := range r.processes {
 				s.sample(ctx, p)
 			}

@@ -71,6 +71,9 @@ func TestSoak(t *testing.T) {
 func (r *rig) torment(samples *sampler) {
 	lastKill, settled := *duration/3, *duration*2/5
 	steps := r.schedule(rand.New(rand.NewPCG(*seed, 0)), *faultInterval, lastKill, *duration)
+	// A step, and no timer: on a busy machine the kills run late.
+	steps = append(steps, step{at: settled, victim: "the processes' settling", do: func() { samples.settled.Store(true) }})
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	log, err := os.Create(filepath.Join(r.dir, "faults.log"))
 	r.must(err)
 	defer log.Close()
@@ -83,7 +86,7 @@ func (r *rig) torment(samples *sampler) {
 	for _, s := range r.sources {
 		background.Go(func() { s.write(ctx) })
 	}
-	background.Go(func() { samples.run(ctx, r, start.Add(settled)) })
+	background.Go(func() { samples.run(ctx, r) })
 	background.Go(func() { r.purge(ctx) })
 
 	counts, total, minutes := map[string]int{}, 0, time.Minute
@@ -99,7 +102,7 @@ func (r *rig) torment(samples *sampler) {
 	}
 	for _, step := range steps {
 		sleepUntil(step.at)
-		fmt.Fprintf(log, "%s %s: %s\n", time.Now().Format(time.RFC3339Nano), step.victim, cmp.Or(step.kind, "restored"))
+		fmt.Fprintf(log, "%s %s: %s\n", time.Now().Format(time.RFC3339Nano), step.victim, cmp.Or(step.kind, "over"))
 		if step.do(); step.kind != "" {
 			counts[step.kind]++
 			total++
