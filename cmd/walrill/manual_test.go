@@ -118,7 +118,7 @@ func shellExcerpts(page manual.Page) (scripts []manual.Excerpt) {
 	}
 	for _, span := range page.Spans {
 		if strings.HasPrefix(span.Text, "walrill ") {
-			scripts = append(scripts, span)
+			scripts = append(scripts, span.Excerpt)
 		}
 	}
 	return scripts

@@ -37,7 +37,7 @@ func TestTheReadmeListsEveryPage(t *testing.T) {
 	pages := readPages(t)
 	readme := pages[slices.IndexFunc(pages, func(p Page) bool { return p.Path == "README.md" })]
 	for _, page := range pages {
-		listed := slices.ContainsFunc(readme.Links, func(l Link) bool { return l.InTable && l.Text == page.Path })
+		listed := slices.ContainsFunc(readme.Links, func(l Inline) bool { return l.InTable && l.Text == page.Path })
 		if !listed && path.Dir(page.Path) == "docs" {
 			t.Errorf("README.md's table leaves out %s", page.Path)
 		}

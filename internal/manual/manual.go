@@ -21,9 +21,9 @@ import (
 type Page struct {
 	Path    string   // from the repository's root
 	Anchors []string // of its headings, as GitHub makes them
-	Links   []Link   // images too
+	Links   []Inline // their destinations, and those of images
 	Blocks  []Block
-	Spans   []Excerpt // code within a line
+	Spans   []Inline // code
 }
 
 // An Excerpt is a piece of a page, and where it starts.
@@ -36,8 +36,8 @@ type Excerpt struct {
 // Where returns "path:line", to start a message with.
 func (e Excerpt) Where() string { return fmt.Sprintf("%s:%d", e.Path, e.Line) }
 
-// A Link's Text is its destination.
-type Link struct {
+// An Inline is a piece of a paragraph or of a table's cell.
+type Inline struct {
 	Excerpt
 	InTable bool
 }
@@ -92,11 +92,11 @@ func parse(path string, source []byte) Page {
 			}
 			page.Anchors = append(page.Anchors, name)
 		case *ast.Link:
-			page.Links = append(page.Links, Link{at(node.Pos(), string(node.Destination)), inTable})
+			page.Links = append(page.Links, Inline{at(node.Pos(), string(node.Destination)), inTable})
 		case *ast.Image:
-			page.Links = append(page.Links, Link{at(node.Pos(), string(node.Destination)), inTable})
+			page.Links = append(page.Links, Inline{at(node.Pos(), string(node.Destination)), inTable})
 		case *ast.CodeSpan:
-			page.Spans = append(page.Spans, at(node.Pos(), plain(node, source)))
+			page.Spans = append(page.Spans, Inline{at(node.Pos(), plain(node, source)), inTable})
 		case *ast.FencedCodeBlock:
 			if lines := node.Lines(); lines.Len() > 0 {
 				code := at(lines.At(0).Start, string(lines.Value(source)))

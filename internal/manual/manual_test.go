@@ -36,9 +36,9 @@ func TestParse(t *testing.T) {
 	want := Page{
 		Path:    "p",
 		Anchors: []string{"scale-out-with-apply", "twice", "twice-1"},
-		Links:   []Link{{Excerpt{"p", 2, "a.svg"}, false}, {Excerpt{"p", 13, "b.md#c"}, true}},
+		Links:   []Inline{{Excerpt{"p", 2, "a.svg"}, false}, {Excerpt{"p", 13, "b.md#c"}, true}},
 		Blocks:  []Block{{Excerpt{"p", 8, "# [no link](x), and no heading\n"}, "sh"}},
-		Spans:   []Excerpt{{"p", 1, "apply"}, {"p", 2, "walrill run"}},
+		Spans:   []Inline{{Excerpt{"p", 1, "apply"}, false}, {Excerpt{"p", 2, "walrill run"}, false}},
 	}
 	if got := parse("p", []byte(source)); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
