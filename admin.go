@@ -25,8 +25,8 @@ func (e *Engine) SetCursor(name string, after Position) error {
 	return e.administer(name, func() error { return cursor.Set(e.log, e.dir, name, after) })
 }
 
-// RemoveConsumer forgets a consumer that is not running, and frees the part of
-// the log that it held.
+// RemoveConsumer forgets a consumer, and frees the part of the log that it held.
+// It returns ErrBusy while any process runs it, even after StopOnline.
 func (e *Engine) RemoveConsumer(name string) error {
 	return e.administer(name, func() error { return e.removeConsumer(name) })
 }

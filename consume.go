@@ -113,15 +113,18 @@ const (
 	restartGrace = time.Second
 )
 
-// Wait returns once the named consumer has handled p, and flushed it if it
-// buffers: so a host can read its own writes. The consumer may run in any
-// process, and need not have started. If its Consume has failed for good, Wait
-// returns that error.
+// Wait returns once the named consumer has handled p, which may be Newest, and
+// flushed it if it buffers: so a host can read its own writes. The consumer may
+// run in any process, and need not have started. If its Consume has failed for
+// good, Wait returns that error.
 func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
 	if err := datadir.CheckName(consumer); err != nil {
 		return err
 	}
-	if p == Newest {
+	switch p {
+	case Oldest:
+		return nil
+	case Newest:
 		p = e.End()
 	}
 	if at, _ := e.handled(consumer, false); at >= p {

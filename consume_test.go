@@ -144,6 +144,7 @@ func TestGivingUpSkipsNothing(t *testing.T) {
 				t.Errorf("it was called %d times, want %d", calls, c.calls)
 			}
 			wantErr(t, e.Wait(bounded(t), "c", Newest), bad)
+			must(t, e.Wait(bounded(t), "c", Oldest))
 			stats, err := openDir(t, dir).Stats()
 			if s := consumerStats(stats, "c"); err != nil || s.Mode != ModeStopped || !strings.Contains(s.Error, "bad row") || s.LagBytes == 0 || s.LagSeconds == 0 {
 				t.Errorf("status is %+v, %v", s, err)

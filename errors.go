@@ -21,7 +21,8 @@ var (
 	// ErrInvalidName reports a consumer's or a source's name that is not 1 to 100
 	// of A-Z, a-z, 0-9, dot, dash and underscore, or starts with a dot or a dash.
 	ErrInvalidName = datadir.ErrInvalidName
-	// ErrInvalidChange reports a change with an unknown Op.
+	// ErrInvalidChange reports a change with an unknown Op, or a source's state
+	// key or notice that the log cannot take.
 	ErrInvalidChange = event.ErrInvalidChange
 	// ErrInvalidOption reports an option whose value makes no sense.
 	ErrInvalidOption = cdcworker.ErrInvalidOption
@@ -31,7 +32,7 @@ var (
 	ErrBadPosition = cursor.ErrBadPosition
 	// ErrUnknownConsumer reports a name that has no cursor.
 	ErrUnknownConsumer = metastore.ErrUnknownConsumer
-	// ErrUnknownSource reports a name that no Capture has used.
+	// ErrUnknownSource reports a name that no Capture has used, or that was removed.
 	ErrUnknownSource = capture.ErrUnknownSource
 	// ErrSnapshotRefused reports a snapshot request that the source cannot carry out.
 	ErrSnapshotRefused = capture.ErrSnapshotRefused

@@ -234,3 +234,16 @@ func TestBackupNoticesThatItsLogIsGone(t *testing.T) {
 		t.Fatalf("it left its cursor in the new log: %+v", got)
 	}
 }
+
+// A destination may take long to connect, and is no further behind for that.
+func TestAConsumerThatIsSlowToResumeDoesNotOverflow(t *testing.T) {
+	e, target := open(t, t.TempDir(), Options{Durability: LogOnly, OnlineBuffer: 100_000}), new(resumingStore)
+	appendRows(t, e, 0, 200)
+	must(t, e.SetCursor("c", Newest))
+	target.fail = func(string) error { return errors.New("connecting") }
+	err := e.Consume(bounded(t), "c", target, RetryFor(600*time.Millisecond))
+	if err == nil {
+		t.Fatal("it never gave up")
+	}
+	wantModes(t, e, "c", ModeOnline, ModeStopped)
+}

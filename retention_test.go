@@ -3,11 +3,15 @@ package walrill
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/walrill/walrill/internal/vfs"
 )
 
 func segmentFiles(t *testing.T, dir string) []string {
@@ -204,4 +208,37 @@ func TestAFullDiskFreesItself(t *testing.T) {
 	disk.SetFull(true)
 	consume(t, e, "c", new(recorder))
 	eventually(t, "what it has read is deleted", func() bool { return e.Stats().Oldest > at[400] })
+}
+
+// racyListing is a file system whose listings miss each file that is being
+// replaced by a rename, as POSIX allows and btrfs does.
+type racyListing struct {
+	vfs.OS
+	replaced string
+}
+
+func (f racyListing) List(dir string) ([]string, error) {
+	names, err := f.OS.List(dir)
+	return slices.DeleteFunc(names, func(name string) bool { return name == f.replaced }), err
+}
+
+func TestAConsumerHoldsTheLogWhileItsStatusIsReplaced(t *testing.T) {
+	e := open(t, t.TempDir(), Options{Durability: LogOnly, RetainBytes: -1, fs: racyListing{replaced: "slow.status"}})
+	must(t, e.SetCursor("slow", 0))
+	appendRows(t, e, 0, 200)
+	must(t, e.SetCursor("quick", Newest))
+	if s := tidy(t, e); s.Oldest != 0 {
+		t.Fatalf("all up to %d is deleted, and unread", s.Oldest)
+	}
+}
+
+func TestOtherProgramsFilesAreNoConsumers(t *testing.T) {
+	dir := t.TempDir()
+	e := open(t, dir, Options{Durability: LogOnly, RetainBytes: -1})
+	appendRows(t, e, 0, 200)
+	must(t, e.SetCursor("c", Newest))
+	must(t, os.WriteFile(filepath.Join(dir, "consumers", "._c.status"), []byte("a file manager's"), 0o600))
+	if s := tidy(t, e); s.Oldest == 0 || len(s.Consumers) != 1 {
+		t.Fatalf("the log starts at %d, with the consumers %+v", s.Oldest, s.Consumers)
+	}
 }

@@ -109,8 +109,10 @@ func (c *Config) validate() error {
 		problem = "Store is not set; get one from metastore.At"
 	case c.BatchEvents < 0 || c.BatchBytes < 0 || c.FlushInterval < 0 || c.OnlineBuffer < 0:
 		problem = "BatchEvents, BatchBytes, FlushInterval and OnlineBuffer must not be negative; 0 means the default"
-	case c.RetryPause < 0 || c.MaxRetryPause < c.RetryPause:
-		problem = fmt.Sprintf("RetryPause is %s; it must be over 0 and at most MaxRetryPause, %s", c.RetryPause, c.MaxRetryPause)
+	case c.RetryPause < 0 || c.MaxRetryPause < 0:
+		problem = "RetryPause and MaxRetryPause must not be negative; 0 means the default"
+	case c.RetryPause > c.MaxRetryPause:
+		problem = fmt.Sprintf("RetryPause is %s; it must be at most MaxRetryPause, which is %s", c.RetryPause, c.MaxRetryPause)
 	case c.RetryFor < 0 || c.MaxAttempts < 0:
 		problem = "RetryFor and MaxAttempts must not be negative; 0 sets no limit"
 	case !slices.Contains([]Overflow{OverflowFiles, OverflowBackup, OverflowAlwaysFiles}, c.OnOverflow):

@@ -1,5 +1,6 @@
 // Package cdcworker delivers a log to one consumer: it turns records into
-// events, cuts batches, retries, checkpoints and changes mode.
+// events, cuts batches, retries, checkpoints and changes mode. Most programs
+// need only package walrill, whose Consume, Backup and Follow each run a worker.
 //
 // The same [Worker] runs in the host, in a backup process and in a follower.
 // What it should be doing is decided by a pure function, in machine.go. While

@@ -109,6 +109,7 @@ func (t *tenure) start(ctx context.Context) error {
 	}
 	t.state.Error = ""
 	t.handled.Store(uint64(t.state.Position))
+	t.delivered.Store(uint64(t.state.Position)) // the supervisor takes the lag from it
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// The machine has been guessing from the published position.

@@ -26,7 +26,8 @@ const (
 	never = event.Oldest - 1
 )
 
-// A Worker delivers to one consumer, whenever its role has the right to.
+// A Worker delivers to one consumer, whenever its role has the right to. Its
+// other methods may be called while Run runs, from any goroutine.
 type Worker struct {
 	cfg      Config
 	dir      datadir.Dir

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"time"
 
 	"github.com/walrill/walrill/event"
@@ -96,8 +95,9 @@ func (s Store) Consumer(name string) (Consumer, error) {
 // Consumers returns what was last saved of every consumer, by name. One that
 // cannot be read has an Error, and holds the whole log.
 func (s Store) Consumers() ([]Consumer, error) {
-	names, err := s.dir().Names(datadir.Consumers, statusSuffix)
-	slices.Sort(names)
+	// A listing may miss a status file while a rename replaces it, and retention
+	// would then delete what that consumer needs. The database's name stays put.
+	names, err := s.dir().Names(datadir.Consumers, statusSuffix, databaseSuffix)
 	var all []Consumer
 	for _, name := range names {
 		c, err := s.Consumer(name)

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/walrill/walrill/internal/vfs"
@@ -70,17 +71,19 @@ func (d Dir) Init() error {
 	return d.fs.SyncDir(d.root)
 }
 
-// Names returns the names that have a file with this suffix in a subdirectory.
-// It leaves out other programs' files, such as an editor's or a file manager's.
-func (d Dir) Names(dir, suffix string) ([]string, error) {
+// Names returns the names that have a file with any of the suffixes in a
+// subdirectory, sorted. It leaves out other programs' files, such as an editor's.
+func (d Dir) Names(dir string, suffixes ...string) ([]string, error) {
 	files, err := d.list(dir)
 	var names []string
 	for _, file := range files {
-		if name, ok := strings.CutSuffix(file, suffix); ok && CheckName(name) == nil {
+		suffix := filepath.Ext(file)
+		if name := strings.TrimSuffix(file, suffix); slices.Contains(suffixes, suffix) && CheckName(name) == nil {
 			names = append(names, name)
 		}
 	}
-	return names, err
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 func (d Dir) list(dir string) ([]string, error) {
