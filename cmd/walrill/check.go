@@ -38,15 +38,14 @@ capture. It changes nothing, and exits 1 if a run would fail.
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			switch {
 			case p.configPath != "":
-				err = p.describe(cmd, from, to)
+				err = p.describe(from, to)
 			case !cmd.Flags().Changed("from") && !cmd.Flags().Changed("to"):
 				err = usagef("name what to check, with --from, --to or --config")
-			}
-			if p.configPath == "" && cmd.Flags().Changed("from") {
-				p.sources, err = append(p.sources, from), from.expandURL()
-			}
-			if p.configPath == "" && (cmd.Flags().Changed("to") || firstChanged(to.options) != "") {
-				p.consumers, err = append(p.consumers, to), errors.Join(err, to.expandURL())
+			case firstChanged(to.naming, to.options) == "":
+				err = p.takeSource(from)
+			default:
+				p.consumers = append(p.consumers, to)
+				err = errors.Join(p.takeSource(from), to.expandURL())
 			}
 			if err != nil {
 				return err

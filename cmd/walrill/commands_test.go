@@ -95,6 +95,26 @@ func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
 	}
 }
 
+func TestAReportThatNobodyReadsFailsOnlyIfItIsAVerdict(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --dir ~/d --once --from counter://h?rows=1")
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	r.Close()
+	for line, want := range map[string]int{
+		"status --dir ~/d --watch": 0, "consumer list --dir ~/d": 0, "version": 0,
+		"verify --from counter://h --to counter://h": 1, "check --from counter://refuse": 1,
+	} {
+		var stderr transcript
+		if got := execute(t.Context(), s.args(line, nil), w, &stderr); got != want || (stderr.String() == "") != (want == 0) {
+			t.Errorf("%s: exit %d: %s", line, got, &stderr)
+		}
+	}
+}
+
 func TestSnapshotRequestsReachTheSource(t *testing.T) {
 	s := newSandbox(t)
 	s.run(0, "run --dir ~/d --once --from counter://h/shop")
@@ -177,6 +197,7 @@ func TestWrongUsageTouchesNothing(t *testing.T) {
 		"consumer reset --dir ~/d --name x":         `"after"`,
 		"snapshot --dir ~/d --where id>1":           "TABLE=CONDITION",
 		"snapshot stop --dir ~/d --incremental":     "with start",
+		"check --to - --tables a":                   "--tables needs --from",
 		"check":                                     "--from",
 	} {
 		if stdout, stderr := s.run(2, line); !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") || stdout != "" {

@@ -6,7 +6,11 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
+
+// echoTime is how soon a repeated signal is taken for the same one.
+const echoTime = 200 * time.Millisecond
 
 func main() {
 	os.Exit(execute(untilSignal(), os.Args[1:], os.Stdout, os.Stderr))
@@ -21,11 +25,22 @@ func untilSignal() context.Context {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		<-signals
+		first := <-signals
 		cancel()
-		<-signals
+		awaitSecond(signals, first)
 		fmt.Fprintln(os.Stderr, "walrill: second signal; leaving at once")
 		os.Exit(exitFailure)
 	}()
 	return ctx
+}
+
+// awaitSecond passes over an echo of the first signal: timeout(1) sends its
+// signal to the process, and then to the process's group.
+func awaitSecond(signals <-chan os.Signal, first os.Signal) {
+	start := time.Now()
+	for s := range signals {
+		if s != first || time.Since(start) > echoTime {
+			return
+		}
+	}
 }

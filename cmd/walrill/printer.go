@@ -77,6 +77,13 @@ func (p *printer) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
+// isClosedPipe reports whether err is that of a write to stdout after its reader left.
+func isClosedPipe(err error, stdout io.Writer) bool {
+	f, isFile := stdout.(*os.File)
+	failed, ok := errors.AsType[*os.PathError](err)
+	return isFile && ok && failed.Path == f.Name() && errors.Is(failed, syscall.EPIPE)
+}
+
 // whenReaderLeaves calls gone if w is a pipe that loses its reader. Otherwise
 // "walrill run | head" would hang until the next event.
 func whenReaderLeaves(ctx context.Context, w io.Writer, gone func()) {

@@ -78,7 +78,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRoot(a)
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err == nil || isClosedPipe(err, stdout) {
 		return 0
 	}
 	text := hideSecrets(err.Error(), args)

@@ -24,7 +24,7 @@ their cursors. A second signal leaves at once, which loses nothing either.
   walrill run --dir data --from 'mysql://app:${PASSWORD}@db/shop' --to file:shop.jsonl --once
   walrill run --config walrill.yaml --listen 9090`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if err := p.describe(cmd, from, to); err != nil {
+			if err := p.describe(from, to); err != nil {
 				return err
 			}
 			defer func() { err = errors.Join(err, p.close()) }()
@@ -50,7 +50,7 @@ their cursors. A second signal leaves at once, which loses nothing either.
 
 // describe fills the pipeline from the config file if there is one, and else
 // with the source and the consumer of the flags.
-func (p *pipeline) describe(cmd *cobra.Command, from *sourceSpec, to *consumerSpec) error {
+func (p *pipeline) describe(from *sourceSpec, to *consumerSpec) error {
 	file, err := p.locate()
 	if err != nil {
 		return err
@@ -66,11 +66,16 @@ func (p *pipeline) describe(cmd *cobra.Command, from *sourceSpec, to *consumerSp
 	}
 
 	p.consumers = append(p.consumers, to)
-	if !cmd.Flags().Changed("from") {
+	return errors.Join(p.takeSource(from), to.expandURL())
+}
+
+// takeSource adds the source of the flags, if there is one.
+func (p *pipeline) takeSource(from *sourceSpec) error {
+	if !from.naming.Changed("from") {
 		if name := firstChanged(from.naming, from.options); name != "" {
 			return usagef("--%s needs --from", name)
 		}
-		return to.expandURL()
+		return nil
 	}
 	if from.name != "" {
 		if err := checkName(from.name); err != nil {
@@ -78,5 +83,5 @@ func (p *pipeline) describe(cmd *cobra.Command, from *sourceSpec, to *consumerSp
 		}
 	}
 	p.sources = append(p.sources, from)
-	return errors.Join(from.expandURL(), to.expandURL())
+	return from.expandURL()
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/walrill/walrill"
 )
@@ -214,6 +216,18 @@ func TestADrainThatHangsIsCutShort(t *testing.T) {
 
 	out, _ := s.run(0, "run --dir ~/d --name x --once")
 	s.holdsRows(out, 1, 3)
+}
+
+func TestASignalsEchoIsNoSecondSignal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		signals := make(chan os.Signal, 1)
+		signals <- syscall.SIGTERM
+		time.AfterFunc(time.Second, func() { signals <- syscall.SIGTERM })
+		start := time.Now()
+		if awaitSecond(signals, syscall.SIGTERM); time.Since(start) != time.Second {
+			t.Errorf("it left after %s", time.Since(start))
+		}
+	})
 }
 
 func TestAPipeThatNobodyReadsCannotHoldTheProcess(t *testing.T) {

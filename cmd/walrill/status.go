@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -46,9 +44,6 @@ alive or not. With --listen it serves the status page for the directory.`,
 			}
 			for {
 				err := p.printStatus(dir, asJSON, watch)
-				if errors.Is(err, syscall.EPIPE) {
-					return nil
-				}
 				if err != nil || !watch || retry.Sleep(cmd.Context(), time.Second) != nil {
 					return err
 				}

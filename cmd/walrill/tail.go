@@ -8,7 +8,6 @@ import (
 	"io"
 	"iter"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,7 +56,7 @@ and works whether the host is alive or not.`,
 				go whenReaderLeaves(ctx, a.stdout, cancel)
 			}
 			switch err := printEvents(a.stdout, read(ctx, position), f, tables); {
-			case errors.Is(err, syscall.EPIPE), follow && errors.Is(err, context.Canceled):
+			case follow && errors.Is(err, context.Canceled):
 				return nil
 			case errors.Is(err, walrill.ErrTrimmed):
 				return fmt.Errorf("%w\nFor all that is still kept, add --after oldest", err)

@@ -118,6 +118,9 @@ func (v *verification) run(ctx context.Context) error {
 		if err == nil {
 			err = v.print(result)
 		}
+		if isClosedPipe(err, v.stdout) {
+			return errReaderLeft // a failure here: success would say that all is equal
+		}
 		if err != nil {
 			return err
 		}
