@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/internal/sourcekit"
@@ -71,7 +73,7 @@ func (r *run) copyStep(ctx context.Context) (more bool, err error) {
 // postpone holds back an error that the table's definition may explain.
 func (r *run) postpone(cause error) (err error) {
 	c := r.active
-	if cause == nil || c == nil || !myconn.Rejected(cause) && !retry.IsPermanent(cause) && !errors.Is(cause, myrow.ErrNoTable) && !errors.Is(cause, myrow.ErrUnordered) {
+	if cause == nil || c == nil || !myconn.Rejected(cause) && !retry.IsPermanent(cause) && !gone(cause) && !errors.Is(cause, myrow.ErrUnordered) {
 		return cause
 	}
 	c.spoil()
@@ -81,10 +83,15 @@ func (r *run) postpone(cause error) (err error) {
 	return err
 }
 
+// gone reports whether err says that a table has no rows to read, until some
+// statement that the stream will show brings them back.
+func gone(err error) bool {
+	return errors.Is(err, myrow.ErrNoTable) || myconn.Is(err, gomysql.ER_TABLESPACE_DISCARDED)
+}
+
 // fail gives up a job. Only a copy that consumers depend on stops the source.
 func (r *run) fail(ctx context.Context, c *copier) error {
-	gone := errors.Is(c.failure, myrow.ErrNoTable)
-	if c.Withheld && !gone {
+	if c.Withheld && !gone(c.failure) {
 		return sources.Permanent(fmt.Errorf("copying %s: %w; walrill check tests its privileges and its where", c.Table, c.failure))
 	}
 	if c.Withheld {

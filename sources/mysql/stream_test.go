@@ -110,6 +110,27 @@ func TestPartitionChangesAreLostHistory(t *testing.T) {
 	})
 }
 
+func TestRowsLostWithoutEventsAreLostHistory(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *database) {
+		db.exec(createT, "INSERT INTO t (id) VALUES (1)", "CREATE TABLE m (id int PRIMARY KEY)", "INSERT INTO m VALUES (1)")
+		c, fail := db.capture(""), db.capture("on_lost_history=fail")
+		db.exec("ALTER TABLE m ENGINE = MyISAM")
+		c.expect()
+		fail.expect()
+		db.exec("REPAIR TABLE m")
+		c.expect("truncate m", `read m {"id":1}`)
+		mustFail(t, fail.result(), "REPAIR TABLE", db.name+".m")
+
+		db.exec("ALTER TABLE t DISCARD TABLESPACE", "INSERT INTO m VALUES (2)")
+		c.expect("truncate t", `insert m {"id":2}`)
+
+		if db.value("SELECT COUNT(*) FROM information_schema.engines WHERE engine = 'BLACKHOLE'") == "1" { // a plug-in on MariaDB
+			db.exec("ALTER TABLE m ENGINE = BLACKHOLE")
+			c.expect("truncate m")
+		}
+	})
+}
+
 func TestAlteredValuesAreLostHistory(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {
 		db.exec("CREATE TABLE t (id int PRIMARY KEY, d decimal(5,2))", "INSERT INTO t VALUES (1, 1.26)")

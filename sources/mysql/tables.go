@@ -296,7 +296,7 @@ func (r *run) rewritten(ctx context.Context, t myconn.Table) error {
 	if j := r.withheld[t]; j != nil && j.After == nil {
 		return nil // none of its rows has been delivered
 	}
-	cause := fmt.Sprintf("the ALTER TABLE at %s:%d changed rows or values of %s, which the binlog does not show", r.place.Name, r.place.Offset, t)
+	cause := fmt.Sprintf("the ALTER TABLE or REPAIR TABLE at %s:%d may have changed rows or values of %s, which the binlog does not show", r.place.Name, r.place.Offset, t)
 	if err := r.OnLostHistory.Lost(ctx, r.log, cause); err != nil {
 		return err
 	}

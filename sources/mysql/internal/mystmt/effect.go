@@ -72,6 +72,11 @@ func (p *parser) statement() {
 	case p.take("TRUNCATE"):
 		p.take("TABLE")
 		p.add(Emptied, p.table())
+	case p.take("REPAIR"): // it drops the rows that it cannot mend
+		p.skip("NO_WRITE_TO_BINLOG", "LOCAL")
+		for more := p.take("TABLE") || p.take("TABLES"); more; more = p.take(",") {
+			p.add(Rewritten, p.table())
+		}
 	case p.take("INSERT"), p.take("REPLACE"):
 		p.skip("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO")
 		p.add(Written, p.table())
@@ -170,7 +175,8 @@ func (p *parser) alteration(t myconn.Table) {
 			p.add(Dropped, t)
 			p.add(Arrived, to)
 		}
-	case p.take("DROP", "PARTITION"), p.take("TRUNCATE", "PARTITION"), p.take("IMPORT"), p.take("ADD", "SYSTEM", "VERSIONING"):
+	case p.take("DROP", "PARTITION"), p.take("TRUNCATE", "PARTITION"), p.take("REPAIR", "PARTITION"),
+		p.take("DISCARD"), p.take("IMPORT"), p.take("ADD", "SYSTEM", "VERSIONING"):
 		p.add(Rewritten, t)
 	case p.take("EXCHANGE", "PARTITION") && p.seek("TABLE"):
 		p.add(Rewritten, t)
@@ -198,7 +204,37 @@ func (p *parser) alteration(t myconn.Table) {
 		}
 	case p.is("MODIFY", "CHANGE"):
 		p.redefinition(t)
+	case !p.is("DROP", "ALTER", "ORDER"): // after these, "engine" is a column
+		p.options(t)
 	}
+}
+
+// options reads table options, which need no commas between them.
+func (p *parser) options(t myconn.Table) {
+	for p.token.kind != end && (p.depth > 0 || !p.is(",")) {
+		switch {
+		case p.depth > 0:
+			p.next()
+		case p.take("ENGINE"):
+			if p.take("="); !storesRows(p.token.text) {
+				p.add(Rewritten, t)
+			}
+		case p.take("UNION"): // the tables whose rows a MERGE table shows
+			p.add(Rewritten, t)
+		default:
+			p.next()
+		}
+	}
+}
+
+// storesRows reports whether a table is known to keep its rows when it moves to
+// engine. BLACKHOLE drops them, and MERGE or FEDERATED show those of others.
+func storesRows(engine string) bool {
+	switch strings.ToLower(engine) {
+	case "innodb", "myisam", "aria", "memory", "heap", "archive", "csv", "rocksdb":
+		return true
+	}
+	return false
 }
 
 // addition reads one column, index or constraint that is added.
