@@ -46,7 +46,7 @@ type Config struct {
 	// SnapshotReaders is the number of connections that copy. The default is 4.
 	SnapshotReaders int
 	// ChunkRows is the most rows in one commit of a snapshot. The default is 10,000;
-	// a commit also ends at 1 MiB.
+	// unless it is incremental, a commit also ends at 128 KiB.
 	ChunkRows int
 	// Where limits the rows that snapshots read, by table name or pattern. A
 	// condition is SQL. The stream is not filtered.

@@ -4,11 +4,9 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,7 +15,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/walrill/walrill/internal/pgtypes"
-	"github.com/walrill/walrill/sources"
 )
 
 // A conn is a session whose output does not depend on the server's defaults,
@@ -127,44 +124,6 @@ func (s *settings) atWork(ctx context.Context, pid uint32) bool {
 	return err == nil && busy
 }
 
-// A watchedConn ends a read that has waited too long without an excuse. It
-// uses no deadline, since the driver sets those.
-type watchedConn struct {
-	net.Conn
-	limit   time.Duration
-	timer   *time.Timer
-	reads   atomic.Uint64 // odd while a read waits
-	stalled atomic.Bool
-}
-
-func watch(raw net.Conn, limit time.Duration, excused func() bool) *watchedConn {
-	w := &watchedConn{Conn: raw, limit: limit}
-	w.timer = time.AfterFunc(time.Hour, func() {
-		read := w.reads.Load()
-		switch waits := read%2 == 1; {
-		case waits && excused():
-			w.timer.Reset(limit)
-		case waits && w.reads.Load() == read:
-			w.stalled.Store(true)
-			_ = raw.Close() // the read reports it
-		}
-	})
-	w.timer.Stop()
-	return w
-}
-
-func (w *watchedConn) Read(p []byte) (int, error) {
-	w.reads.Add(1)
-	w.timer.Reset(w.limit)
-	n, err := w.Conn.Read(p)
-	w.timer.Stop()
-	w.reads.Add(1)
-	if err != nil && w.stalled.Load() {
-		err = fmt.Errorf("the server has been silent for %v (stall_timeout)", w.limit)
-	}
-	return n, err
-}
-
 func (c *conn) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
@@ -220,32 +179,3 @@ func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, 
 
 // quoteText relies on standard_conforming_strings, which every session sets.
 func quoteText(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
-
-// SQLSTATE codes, and classes of them.
-const (
-	classData         = "22"
-	classAuth         = "28"
-	classStatement    = "42" // syntax, names and privileges
-	codeReadOnly      = "25006"
-	codeNoDatabase    = "3D000"
-	codeNoPrivilege   = "42501"
-	codeNoTable       = "42P01"
-	codeTooMany       = "53300" // connections
-	codeLockTimeout   = "55P03"
-	codeWrongState    = "55000"
-	codeUndefinedName = "42704"
-)
-
-// hasCode reports whether err is the server's, with a code or class of these.
-func hasCode(err error, codes ...string) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.ContainsFunc(codes, func(code string) bool { return strings.HasPrefix(pgErr.Code, code) })
-}
-
-// classify marks the errors that only an operator can cure.
-func classify(err error) error {
-	if hasCode(err, classAuth, codeNoDatabase, codeNoPrivilege) {
-		return sources.Permanent(err)
-	}
-	return err
-}

@@ -132,7 +132,7 @@ type encoder struct{ buf []byte }
 
 // reset frees the bytes for reuse, unless one huge row has left far too many.
 func (e *encoder) reset() {
-	if e.buf = e.buf[:0]; cap(e.buf) > 4*chunkBytes {
+	if e.buf = e.buf[:0]; cap(e.buf) > 4<<20 {
 		e.buf = nil
 	}
 }

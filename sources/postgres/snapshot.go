@@ -14,7 +14,9 @@ import (
 )
 
 const (
-	chunkBytes     = 1 << 20 // ends a chunk of wide rows early
+	// chunkBytes ends a chunk while it still fits the processor's cache, since
+	// it is copied twice on its way into the log.
+	chunkBytes     = 128 << 10
 	straysPerQuery = 200
 	spansPerReader = 2 // so that readers end together although spans differ
 )
