@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"sync"
 	"testing"
 
@@ -34,14 +35,34 @@ type database struct {
 	where  string // a condition that most rows meet
 }
 
+func databases(t *testing.T) []database {
+	return []database{couchDB(t), mySQL(t, testenv.MariaDB), mySQL(t, testenv.MySQL), postgreSQL(t), verticaSimulator(t)}
+}
+
+// An identity reads like a message, but a source that reworded it would refuse
+// every directory that it had written.
+func TestIdentitiesStay(t *testing.T) {
+	randomName := regexp.MustCompile(`test_\w+`)
+	identity := func(log sources.Log) (string, error) {
+		return randomName.ReplaceAllString(string(log.State()["identity"]), "NAME"), nil
+	}
+	eng, err := walrill.Open(t.TempDir(), options())
+	must(t, err)
+	defer eng.Close()
+	for _, db := range databases(t) {
+		capture(t, eng, db, "snapshot", func(context.Context, string) {})
+		name := db.name + "-snapshot"
+		Equal(t, loadFrom(t, eng, name, identity), Load(t, 1, name, identity))
+	}
+}
+
 // captureDatabases runs the sources that the package's comment lists, and
 // returns their credentials.
 func captureDatabases(t *testing.T) (credentials []string) {
-	databases := []database{couchDB(t), mySQL(t, testenv.MariaDB), mySQL(t, testenv.MySQL), postgreSQL(t), verticaSimulator(t)}
 	eng, err := walrill.Open(dataDir, options())
 	must(t, err)
 	defer eng.Close()
-	for _, db := range databases {
+	for _, db := range databases(t) {
 		u, err := url.Parse(db.url)
 		must(t, err)
 		credentials = append(credentials, u.User.String())

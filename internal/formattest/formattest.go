@@ -63,11 +63,16 @@ func options() walrill.Options {
 }
 
 // Load returns what load makes of the named source's state in a format's directory.
-func Load[T any](t testing.TB, version int, source string, load func(sources.Log) (T, error)) (state T) {
+func Load[T any](t testing.TB, version int, source string, load func(sources.Log) (T, error)) T {
 	t.Helper()
 	eng, err := walrill.Open(filepath.Join(unpack(t, version), dataDir), options())
 	must(t, err)
 	defer eng.Close()
+	return loadFrom(t, eng, source, load)
+}
+
+func loadFrom[T any](t testing.TB, eng *walrill.Engine, source string, load func(sources.Log) (T, error)) (state T) {
+	t.Helper()
 	var loadErr error
 	must(t, eng.Capture(t.Context(), source, sources.Func(func(_ context.Context, log sources.Log) error {
 		state, loadErr = load(log)

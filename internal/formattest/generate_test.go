@@ -48,6 +48,9 @@ func TestGenerate(t *testing.T) {
 		}
 	}
 	interruptArchiving(t)
+	dir, err := walrill.OpenDir(dataDir)
+	must(t, err)
+	must(t, dir.RemoveSource("retired")) // which the next host must finish
 
 	machine, err := os.Hostname()
 	must(t, err)

@@ -50,7 +50,9 @@ func logOnlyHost(ctx context.Context) error {
 
 // busyHost leaves consumers of every kind, and a source in mid-transaction.
 func busyHost(ctx context.Context) error {
-	eng, err := walrill.Open(dataDir, options())
+	opts := options()
+	opts.MaxDiskBytes = 1 << 30
+	eng, err := walrill.Open(dataDir, opts)
 	check(err)
 	start, ignore := walrill.StartAt(eng.End()), walrill.ConsumerFunc(func(context.Context, []walrill.Event) error { return nil })
 	go func() { check(eng.Consume(ctx, "online", ignore, start)) }()
@@ -72,9 +74,12 @@ func busyHost(ctx context.Context) error {
 		}
 		return nil
 	})
-	check(eng.Consume(ctx, "picky", deadletter.Wrap(picky, deadletter.Config{Box: box(dataDir), Logger: options().Logger}), start, walrill.Until(second)))
+	check(eng.Consume(ctx, "picky", deadletter.Wrap(picky, deadletter.Config{Box: box(dataDir), Logger: opts.Logger}), start, walrill.Until(second)))
 	mustAppend(ctx, eng, bulky(100<<10)) // larger than a segment
 
+	check(eng.Capture(ctx, "retired", sources.Func(func(ctx context.Context, log sources.Log) error {
+		return sources.Bind(ctx, log, "a database that is gone")
+	})))
 	return eng.Capture(ctx, "custom", willing(func(ctx context.Context, log sources.Log) error {
 		for _, kind := range []event.NoticeKind{event.Heartbeat, event.Warning} {
 			check(log.Notify(ctx, kind, "a "+kind.String()))

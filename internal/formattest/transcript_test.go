@@ -39,6 +39,7 @@ func transcribe(t *testing.T, root string) string {
 	stats, err := dir.Stats()
 	must(t, err)
 	text.line("log %s, from %d to %d, in %d frames", stats.ID, stats.Oldest, stats.End, report.Frames)
+	text.line("the last host's online buffer %d, cap %d", stats.OnlineBuffer, stats.MaxDiskBytes)
 	for _, gap := range report.Gaps {
 		text.line("gap from %d to %d, at %d of %s, kept at %s: %s", gap.From, gap.To, gap.Offset, gap.File, gap.KeptAt, gap.Reason)
 	}
@@ -65,7 +66,7 @@ func transcribe(t *testing.T, root string) string {
 	defer eng.Close()
 	text.line("")
 	must(t, eng.Consume(t.Context(), "transcript", &text, walrill.StartAt(walrill.Oldest), walrill.UntilEnd()))
-	for _, s := range stats.Sources {
+	for _, s := range append(stats.Sources, walrill.SourceStats{Name: "retired"}) {
 		text.line("\nsource %s at %q, %d changes, %d requests", s.Name, s.Place, s.Changes, s.Requests)
 		must(t, eng.Capture(t.Context(), s.Name, willing(func(ctx context.Context, log sources.Log) error {
 			return text.source(ctx, log, s.Requests)

@@ -11,8 +11,8 @@ import (
 func TestFormat1(t *testing.T) {
 	for name, want := range map[string]checkpoint{
 		"couchdb-streaming": {
-			Seq:     "9-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kS0XKMBuamJinmhmhK4Yh_Y8FiDJ0ACk_kNNYQabkmRmkJSalIKuJwsAPBIqtQ",
-			Created: "1798213111",
+			Seq:     "9-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kS0XKMBuZm5hYpSahq4Yh_Y8FiDJ0ACk_kNNYQabYpxsZmphbIGuJwsAQfQqPQ",
+			Created: "1798213814",
 			Witnesses: witnesses{
 				{ID: "5", Rev: "1-3635ad8bb6a498ae335e786a2692bb07"},
 				{ID: "7", Rev: "1-0bfbcb85d17fb5e09a6ebc7f9d4a48cb"},
@@ -21,11 +21,11 @@ func TestFormat1(t *testing.T) {
 			},
 		},
 		"couchdb-snapshot": {
-			Seq:     "6-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCeexAEmGBiD1HwiyMpgTmXOBAuxJZgZJqUkp6HpwmJLIkFSPot3UxMQ80cwIXXEWACNNKrI",
-			Created: "1798213111",
+			Seq:     "6-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCeexAEmGBiD1HwiyMpgTmXOBAuzGyWamFsYW6HpwmJLIkFSPot3M3MLEKDUNXXEWAO37Kjo",
+			Created: "1798213814",
 			Snapshots: []snapshot{{
 				Whole: true, Rows: 2,
-				Listed: "2-g1AAAABteJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kSkXKMBuamJinmhmhK4Yh_Y8FiDJ0ACk_oNMSWTIAgDXuiGr",
+				Listed: "2-g1AAAABteJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kSkXKMBuZm5hYpSahq4Yh_Y8FiDJ0ACk_oNMSWTIAgDkkSHk",
 			}},
 			Witnesses: witnesses{
 				{ID: "2", Rev: "1-2f299275dc579625ba3eaa340c0a90ac"},
@@ -33,11 +33,11 @@ func TestFormat1(t *testing.T) {
 			},
 		},
 		"couchdb-incremental": {
-			Seq:     "6-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCeexAEmGBiD1HwiyMpgTmXOBAuxJZgZJqUkp6HpwmJLIkFSPot3UxMQ80cwIXXEWACNNKrI",
-			Created: "1798213111",
+			Seq:     "6-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCeexAEmGBiD1HwiyMpgTmXOBAuzGyWamFsYW6HpwmJLIkFSPot3M3MLEKDUNXXEWAO37Kjo",
+			Created: "1798213814",
 			Snapshots: []snapshot{{
 				Incremental: true, Selector: `{"total":{"$gt":2}}`, Rows: 2,
-				Listed: "3-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kSkXKMBuamJinmhmhK4Yh_Y8FiDJ0ACk_kNNYQSbkmRmkJSalIKuJwsAOkYqrw",
+				Listed: "3-g1AAAACLeJzLYWBgYMpgTmHgzcvPy09JdcjLz8gvLskBCScyJNX___8_K4M5kSkXKMBuZm5hYpSahq4Yh_Y8FiDJ0ACk_kNNYQSbYpxsZmphbIGuJwsAQCgqNw",
 			}},
 			Witnesses: witnesses{
 				{ID: "6", Rev: "1-3a169bac4096463ef9bc89c54aa16f7a"},

@@ -31,48 +31,48 @@ func TestFormat1(t *testing.T) {
 		ID: 2, Snapshot: 2, Table: orders, Incremental: true, Where: "(id > 1\n)",
 		After: myrow.Key{[]byte("\x80\x00\x00\x00\x00\x00\x00\x05")}, Order: "`id` int", Rows: 4, Estimate: 6,
 	}}
-	at := func(offset uint64) binlog.Place { return binlog.Place{File: "binlog.000001", Offset: offset} }
+	at := func(file string, offset uint64) binlog.Place { return binlog.Place{File: file, Offset: offset} }
 	for name, want := range map[string]struct {
 		position position
 		jobs     []*job
 	}{
 		"mariadb-streaming": {
 			position: position{
-				Server: "1", GTIDs: new("0-1-64"),
-				Place: at(14480), Witness: binlog.Witness{Place: at(14212), Sum: 3959150445},
+				Server: "1", GTIDs: new("0-1-1992"),
+				Place: at("binlog.000003", 49033), Witness: binlog.Witness{Place: at("binlog.000003", 48765), Sum: 144563846},
 			},
 		},
 		"mariadb-snapshot": {
 			position: position{
-				Server: "1", GTIDs: new("0-1-61"),
-				Place: at(13637), Witness: binlog.Witness{Place: at(4), Sum: 1798212002},
+				Server: "1", GTIDs: new("0-1-1989"),
+				Place: at("binlog.000003", 48190), Witness: binlog.Witness{Place: at("binlog.000003", 4), Sum: 1798213787},
 			},
 			jobs: snapshot,
 		},
 		"mariadb-incremental": {
 			position: position{
-				Server: "1", GTIDs: new("0-1-61"),
-				Place: at(13637), Witness: binlog.Witness{Place: at(4), Sum: 1798212002},
+				Server: "1", GTIDs: new("0-1-1989"),
+				Place: at("binlog.000003", 48190), Witness: binlog.Witness{Place: at("binlog.000003", 4), Sum: 1798213787},
 			},
 			jobs: incremental,
 		},
 		"mysql-streaming": {
 			position: position{
-				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-66"),
-				Place: at(18039), Witness: binlog.Witness{Place: at(17720), Sum: 407332492},
+				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-44993:blue:1-2"),
+				Place: at("binlog.000006", 17109389), Witness: binlog.Witness{Place: at("binlog.000006", 17109070), Sum: 3808598176},
 			},
 		},
 		"mysql-snapshot": {
 			position: position{
-				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-63"),
-				Place: at(17060), Witness: binlog.Witness{Place: at(4), Sum: 1798212000},
+				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-44990:blue:1-2"),
+				Place: at("binlog.000006", 17108410), Witness: binlog.Witness{Place: at("binlog.000006", 4), Sum: 1798213786},
 			},
 			jobs: snapshot,
 		},
 		"mysql-incremental": {
 			position: position{
-				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-63"),
-				Place: at(17060), Witness: binlog.Witness{Place: at(4), Sum: 1798212000},
+				Server: "a45b22cf-0076-11f2-9508-02fc00000001", GTIDs: new("a45b22cf-0076-11f2-9508-02fc00000001:1-44990:blue:1-2"),
+				Place: at("binlog.000006", 17108410), Witness: binlog.Witness{Place: at("binlog.000006", 4), Sum: 1798213786},
 			},
 			jobs: incremental,
 		},

@@ -8,7 +8,7 @@ import (
 
 // The states in the fixture of format 1 mean what they did when they were saved.
 func TestFormat1(t *testing.T) {
-	const oid = 16741
+	const oid = 22414
 	byID := keyOrder{{Name: "id", Type: "integer"}}
 	for name, want := range map[string]struct {
 		position    lsn
@@ -20,14 +20,14 @@ func TestFormat1(t *testing.T) {
 		jobs        []*job
 	}{
 		"postgres-streaming": {
-			position: 0x3303ccd0, last: commitMark{at: 0x3303cca0, time: 1798213124838812}, publication: 16777, stamp: "16778",
+			position: 0x71a392e8, last: commitMark{at: 0x71a392b8, time: 1798213818210747}, publication: 22519, stamp: "22520",
 		},
 		"postgres-snapshot": {
-			position: 0x3303bb10, last: commitMark{at: 0x3303bb10}, publication: 16773, stamp: "16774",
+			position: 0x71a2fc70, last: commitMark{at: 0x71a2fc70}, publication: 22515, stamp: "22516",
 			copy: &copyPlan{Where: []string{""}, Begun: true, Order: byID}, spans: map[int]span{0: {After: key{[]byte("4")}}},
 		},
 		"postgres-incremental": {
-			position: 0x3303c328, last: commitMark{at: 0x3303c328}, publication: 16775, stamp: "16776",
+			position: 0x71a33288, last: commitMark{at: 0x71a30488}, publication: 22517, stamp: "22518",
 			jobs: []*job{{Where: []string{"id > 1"}, Begun: true, Order: byID, After: key{[]byte("4")}}},
 		},
 	} {
@@ -42,7 +42,7 @@ func TestFormat1(t *testing.T) {
 			formattest.Equal(t, got.tables, map[uint32]*tracked{oid: {
 				OID: oid, Name: "public.orders", Schema: "public", Key: []string{"id"},
 				Shape: shape{Stamp: want.stamp, Files: map[uint32]uint32{oid: oid}, Columns: []shapeColumn{
-					{Num: 1, Name: "id", Version: "1985"}, {Num: 2, Name: "item", Version: "1985"}, {Num: 3, Name: "total", Version: "1985"},
+					{Num: 1, Name: "id", Version: "10681"}, {Num: 2, Name: "item", Version: "10681"}, {Num: 3, Name: "total", Version: "10681"},
 				}},
 				Copied: true, Copy: want.copy, Jobs: want.jobs, spans: want.spans,
 			}})

@@ -1,6 +1,7 @@
 package vertica
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/walrill/walrill/internal/formattest"
@@ -29,8 +30,26 @@ func TestFormat1(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			formattest.Equal(t, got, positions{"test_zknn6s3g7m.orders": want})
+			formattest.Equal(t, got, positions{"test_4gwnmenh5s.orders": want})
 			formattest.Equal(t, string(state[startedKey]), "1")
 		})
 	}
+}
+
+// Digests and checksums are compared with saved ones, so computing them in
+// another way would reload every table.
+func TestFormat1Checksums(t *testing.T) {
+	saved := formattest.Load(t, 1, "vertica-snapshot", func(log sources.Log) (positions, error) { return loadPositions(log.State()) })
+	f := newFixture(t, simulator(t), "", "CREATE TABLE $.orders (id INT NOT NULL PRIMARY KEY, item VARCHAR(20), total NUMERIC(10,2))")
+	for id := 1; id <= 6; id++ {
+		f.Exec(fmt.Sprintf("INSERT INTO $.orders VALUES (%d, 'item %[1]d', %[1]d.50)", id))
+	}
+	f.next()
+	fresh, err := loadPositions(f.log.State())
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := saved["test_4gwnmenh5s.orders"]
+	want.Stage, want.Next = following, bookmark{}
+	formattest.Equal(t, fresh, positions{f.Expand("$.orders"): want})
 }
