@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -51,17 +52,43 @@ type publisher struct {
 	// one, since a duplicate takes no sequence number.
 	inStep bool
 
-	flying      []flight
-	flyingBytes int
+	// chained says that each message also names the id of the one before. An
+	// answer then vouches for all before it, so most messages ask for none. A
+	// replica that has just caught up does not know that id, and would differ
+	// from its leader, so a replicated stream answers every message instead.
+	chained bool
+	maxSize int // the stream's max_msg_size, if positive
+
+	// held is the latest message, if holding. It goes out with the next one or at
+	// the call's end, when it is known whether it must be answered.
+	held    nats.Msg
+	holding bool
+	values  [4]string // of the headers that nearly every message has
+
+	unasked load // sent since the last message that asked for an answer
+	flying  []flight
+	inAir   load // the sum of flying
 }
 
+type load struct{ messages, bytes int }
+
+func (l load) plus(n int, other load) load {
+	return load{l.messages + n*other.messages, l.bytes + n*other.bytes}
+}
+
+// fills reports whether l is at least one part in so many of the window.
+func (l load) fills(parts int) bool {
+	return l.messages >= windowMessages/parts || l.bytes >= windowBytes/parts
+}
+
+// A flight is an answer that is awaited, and the messages that it stands for.
 type flight struct {
 	ack  jetstream.PubAckFuture
-	size int
+	load load
 }
 
 func newPublisher(s *settings) *publisher {
-	p := &publisher{settings: s}
+	p := &publisher{settings: s, held: nats.Msg{Header: nats.Header{}}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	return p
 }
@@ -111,26 +138,33 @@ func (p *publisher) send(messages []message.Message, h event.History, at event.P
 		if p.stored.covers(id) {
 			continue
 		}
-		msg := &nats.Msg{Subject: p.subject(m.Topic), Data: m.Value, Header: nats.Header{
-			jetstream.MsgIDHeader:           {id.String()},
-			jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(p.sequence, 10)},
-			nameHeader:                      {p.Name},
-		}}
-		if !resumable || part < len(messages)-1 {
-			msg.Header.Set(resumeHeader, p.resumePoint())
-		}
-		setBytes(msg.Header, keyHeader, m.Key)
-		for _, h := range m.Headers {
-			setBytes(msg.Header, h.Name, h.Value)
-		}
-		if err := p.publish(msg); err != nil {
+		if err := p.publish(false); err != nil {
 			return err
+		}
+		if p.hold(id, m); !resumable || part < len(messages)-1 {
+			p.held.Header.Set(resumeHeader, p.resumePoint())
 		}
 	}
 	if resumable {
 		p.resumeAfter = messageID{history: h, position: at}
 	}
 	return nil
+}
+
+// hold makes m the held message.
+func (p *publisher) hold(id messageID, m message.Message) {
+	msg, v := &p.held, &p.values
+	*v = [...]string{id.String(), strconv.FormatUint(p.sequence, 10), p.Name, v[0]}
+	clear(msg.Header)
+	msg.Header[jetstream.MsgIDHeader], msg.Header[jetstream.ExpectedLastSeqHeader], msg.Header[nameHeader] = v[0:1], v[1:2], v[2:3]
+	if p.chained && p.inStep {
+		msg.Header[jetstream.ExpectedLastMsgIDHeader] = v[3:4]
+	}
+	setBytes(msg.Header, keyHeader, m.Key)
+	for _, h := range m.Headers {
+		setBytes(msg.Header, h.Name, h.Value)
+	}
+	msg.Subject, msg.Data, p.holding = p.subject(m.Topic), append(msg.Data[:0], m.Value...), true
 }
 
 func (p *publisher) resumePoint() string {
@@ -159,23 +193,42 @@ func setBytes(h nats.Header, name string, value []byte) {
 	}
 }
 
-func (p *publisher) publish(msg *nats.Msg) error {
-	// The client has copied the bytes when this returns. It must not retry:
-	// they will have been overwritten.
-	ack, err := p.js.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
+// publish sends the held message, if there is one.
+func (p *publisher) publish(last bool) error {
+	if !p.holding {
+		return nil
+	}
+	msg := &p.held
+	p.holding = false
+	p.sequence++
+	p.unasked = p.unasked.plus(1, load{1, len(msg.Data)})
+	// Only its own answer can say that a message is too large.
+	if p.chained && p.inStep && !last && !p.unasked.fills(4) && (p.maxSize <= 0 || 2*msg.Size() < p.maxSize) {
+		return p.js.Conn().PublishMsg(msg)
+	}
+	// The client has copied the data when this returns, and keeps the rest for
+	// an error. It must not retry: the data will have been overwritten.
+	ack, err := p.js.PublishMsgAsync(
+		&nats.Msg{Subject: msg.Subject, Data: msg.Data, Header: nats.Header(http.Header(msg.Header).Clone())}, jetstream.WithRetryAttempts(0))
 	if err != nil {
 		return err
 	}
-	p.sequence++
-	p.flying = append(p.flying, flight{ack, len(msg.Data)})
-	p.flyingBytes += len(msg.Data)
+	p.flying = append(p.flying, flight{ack, p.unasked})
+	p.inAir, p.unasked = p.inAir.plus(1, p.unasked), load{}
 	switch {
 	case !p.inStep:
 		return p.await(0)
-	case len(p.flying) >= windowMessages || p.flyingBytes >= windowBytes:
+	case p.inAir.fills(1):
 		return p.await(len(p.flying) / 2)
 	}
 	return nil
+}
+
+// land sends what is held, and waits until all is stored. What went wrong with
+// an earlier message comes first.
+func (p *publisher) land() error {
+	err := p.publish(true)
+	return cmp.Or(p.await(0), err)
 }
 
 // await waits until no more than left messages are in flight. The server
@@ -194,11 +247,15 @@ func (p *publisher) await(left int) error {
 	if p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
+	if ack.Duplicate && p.inStep {
+		// It was not checked against the one before, and so vouches for nothing.
+		return fmt.Errorf("the stream %s has had a message already; if this lasts, something else publishes to it too", p.server.Stream)
+	}
 	if p.inStep = !ack.Duplicate; ack.Duplicate {
 		p.sequence--
 	}
 	for _, f := range landed {
-		p.flyingBytes -= f.size
+		p.inAir = p.inAir.plus(-1, f.load)
 	}
 	p.flying = append(p.flying[:0], p.flying[len(landed):]...)
 	p.watchdog.Reset(p.server.RequestTimeout)
@@ -207,7 +264,7 @@ func (p *publisher) await(left int) error {
 
 func (p *publisher) refused(_ jetstream.JetStream, msg *nats.Msg, err error) {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
-		err = fmt.Errorf("%w; if this lasts, something else publishes to the stream %s too", err, p.server.Stream)
+		err = fmt.Errorf("%w; an earlier message was refused, or something else publishes to the stream %s too", err, p.server.Stream)
 	}
 	p.cancel(fmt.Errorf("message %s to %s: %w", msg.Header.Get(jetstream.MsgIDHeader), msg.Subject, err))
 }

@@ -86,7 +86,7 @@ func (s *Sink) call(ctx context.Context, f func(*publisher) error) error {
 		}
 		// Waiting even after an error leaves nothing in flight behind a Resume.
 		err := f(p)
-		if earlier := p.await(0); earlier != nil {
+		if earlier := p.land(); earlier != nil {
 			return earlier
 		}
 		return err

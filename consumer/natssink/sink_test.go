@@ -226,3 +226,48 @@ func TestBadConfig(t *testing.T) {
 		}
 	}
 }
+
+// A stranger's message takes the sequence number of the one that it gets
+// refused, which is the number that the next expects.
+func TestAStrangerLeavesNoHole(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	sink := open(t, n.URL)
+	must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 1)))
+	_, err := n.JetStream.Publish(t.Context(), n.Prefix+".other", nil, jetstream.WithMsgID("stranger"))
+	must(t, err)
+	if err := sink.OnEvents(t.Context(), inserts("orders", 2, 5)); err == nil {
+		t.Error("the sink did not notice")
+	}
+	holds(t, n, "1 stranger")
+}
+
+// numbered is a format with state and two lines an event.
+type numbered struct{ n int }
+
+func (f *numbered) Reset() { f.n = 0 }
+
+func (f *numbered) AppendEvent(dst []byte, e *event.Event) ([]byte, error) {
+	f.n++
+	return fmt.Appendf(dst, "%d\n%s\n", f.n, e.After), nil
+}
+
+func TestAFormatOfTheUsers(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	sink := natssink.New(natssink.Config{URL: n.URL, Format: new(numbered)})
+	defer sink.Close()
+	events := inserts("orders", 1, 2)
+	must(t, sink.OnEvents(t.Context(), events[:1]))
+	resumes(t, sink, "") // its state is only known at a transaction's start
+	must(t, sink.OnEvents(t.Context(), events))
+	messages, err := n.Messages()
+	must(t, err)
+	var got []string
+	for _, m := range messages {
+		got = append(got, string(m.Data))
+	}
+	if want := `1 {"id":1} 2 {"id":2}`; strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %s", got, want)
+	}
+}
