@@ -37,7 +37,7 @@ type column struct {
 
 func (c *column) appendValue(dst, value []byte) ([]byte, error) {
 	if len(value) > 0 && !jsonx.IsNull(value) {
-		if out, err := c.convert(dst, value); !errors.Is(err, errNoValue) {
+		if out, err := c.convert(dst, value); err == nil || !errors.Is(err, errNoValue) {
 			return out, err
 		}
 	}

@@ -380,3 +380,10 @@ func TestHstore(t *testing.T) {
 	got, _ := convert("", "c")
 	equal(t, got, `{"?":"?"}`)
 }
+
+func TestNothingStaysFromTheTransactionBefore(t *testing.T) {
+	enc, e := dbz.New(dbz.Config{}), orders(event.Insert, `{"id":7}`, "", `{"id":7}`)
+	for _, e.Tx = range []*event.Tx{{ID: "1", Commit: 5}, {ID: "1", Commit: 6}, {ID: "2", Commit: 6}, nil} {
+		equal(t, encode(t, enc, e)[0].Value, string(encode(t, dbz.New(dbz.Config{}), e)[0].Value))
+	}
+}

@@ -20,6 +20,10 @@ type sourceBlock struct {
 	time   stamp
 	// The parts that never change, in the order in which they come.
 	head, database, names []byte
+
+	// PostgreSQL's last transaction, and its text.
+	tx                 event.Tx
+	sequence, xid, lsn []byte
 }
 
 func newSourceBlock(prefix string, e *event.Event) sourceBlock {
@@ -35,7 +39,7 @@ func newSourceBlock(prefix string, e *event.Event) sourceBlock {
 		required("string", "version"), required("string", "connector"), required("string", "name"), required("int64", "ts_ms"),
 		snapshot, required("string", "db"), optional("string", "sequence"), optional("int64", "ts_us"), optional("int64", "ts_ns"),
 	}
-	b := sourceBlock{system: s.System, database: jsonx.AppendString([]byte(`","db":`), s.Database)}
+	b := sourceBlock{system: s.System, database: append(jsonx.AppendString([]byte(`","db":`), s.Database), `,"sequence":`...)}
 	if s.System != "mysql" {
 		b.names = jsonx.AppendString([]byte(`,"schema":`), s.Namespace)
 		fields = append(fields, required("string", "schema"), required("string", "table"))
@@ -65,29 +69,11 @@ func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
 	b.time.set(sourceTime(e))
 	dst = append(append(dst, b.head...), b.time.millis...)
 	dst = append(append(dst, `,"snapshot":"`...), snapshotState(e)...)
-	dst = append(append(dst, b.database...), `,"sequence":`...)
-	switch lsn := e.Place.Offset; {
-	case b.system != "postgres" || lsn == 0:
-		dst = append(dst, null...)
-	case tx.Commit == 0:
-		dst = append(strconv.AppendUint(append(dst, `"[null,\"`...), lsn, 10), `\"]"`...)
-	default:
-		// Debezium has the commit before this one here. Its own sorts the same
-		// way, and is known wherever delivery starts.
-		dst = strconv.AppendUint(append(dst, `"[\"`...), tx.Commit, 10)
-		dst = append(strconv.AppendUint(append(dst, `\",\"`...), lsn, 10), `\"]"`...)
+	if dst = append(dst, b.database...); b.system == "postgres" {
+		return b.appendPostgres(dst, e, &tx)
 	}
-	dst = append(append(dst, b.time.finer...), b.names...)
-	switch b.system {
-	case "postgres":
-		xid, _ := strconv.ParseUint(cmp.Or(tx.ID, "0"), 10, 63)
-		lsn := e.Place.Offset
-		if e.Snapshot&event.SnapshotIncremental != 0 {
-			xid, lsn = 0, 0
-		}
-		dst = appendUnlessZero(append(dst, `,"txId":`...), xid)
-		return append(appendUnlessZero(append(dst, `,"lsn":`...), lsn), `,"xmin":null}`...)
-	case "mysql":
+	dst = append(append(append(dst, null...), b.time.finer...), b.names...)
+	if b.system == "mysql" {
 		dst = append(strconv.AppendUint(append(dst, `,"server_id":`...), uint64(tx.Server), 10), `,"gtid":`...)
 		if tx.ID == "" {
 			dst = append(dst, null...)
@@ -99,6 +85,32 @@ func (b *sourceBlock) append(dst []byte, e *event.Event) []byte {
 		return append(strconv.AppendUint(append(dst, `,"row":`...), uint64(e.Place.Row), 10), `,"thread":null,"query":null}`...)
 	}
 	return append(strconv.AppendUint(append(dst, `,"position":`...), uint64(e.Position), 10), '}')
+}
+
+// appendPostgres goes on from the value of "sequence".
+func (b *sourceBlock) appendPostgres(dst []byte, e *event.Event, tx *event.Tx) []byte {
+	if b.xid == nil || tx.Commit != b.tx.Commit || tx.ID != b.tx.ID {
+		id, _ := strconv.ParseUint(cmp.Or(tx.ID, "0"), 10, 63)
+		b.tx, b.xid = *tx, appendUnlessZero(b.xid[:0], id)
+		// Debezium has the commit before this one here. Its own sorts the same
+		// way, and is known wherever delivery starts.
+		if b.sequence = append(b.sequence[:0], `"[`...); tx.Commit == 0 {
+			b.sequence = append(b.sequence, `null,\"`...)
+		} else {
+			b.sequence = append(strconv.AppendUint(append(b.sequence, `\"`...), tx.Commit, 10), `\",\"`...)
+		}
+	}
+	if b.lsn = appendUnlessZero(b.lsn[:0], e.Place.Offset); e.Place.Offset == 0 {
+		dst = append(dst, null...)
+	} else {
+		dst = append(append(append(dst, b.sequence...), b.lsn...), `\"]"`...)
+	}
+	dst = append(append(dst, b.time.finer...), b.names...)
+	if e.Snapshot&event.SnapshotIncremental != 0 {
+		return append(dst, `,"txId":null,"lsn":null,"xmin":null}`...)
+	}
+	dst = append(append(dst, `,"txId":`...), b.xid...)
+	return append(append(append(dst, `,"lsn":`...), b.lsn...), `,"xmin":null}`...)
 }
 
 func sourceTime(e *event.Event) time.Time {

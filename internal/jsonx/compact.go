@@ -9,6 +9,9 @@ import (
 // maxDepth leaves room for an envelope below encoding/json's limit of 10,000.
 const maxDepth = 9990
 
+// The lowest and the highest bit of each byte of a word.
+const ones, highs = 0x0101010101010101, 0x8080808080808080
+
 // AppendCompact appends src without its insignificant space, and so on one
 // line, if it is one JSON value in valid UTF-8. Otherwise it returns dst
 // unchanged and false.
@@ -110,7 +113,6 @@ func at(b []byte, i int) byte {
 }
 
 func scanString(b []byte, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for i++; i < len(b); {
 		if i+8 <= len(b) {
 			// Eight bytes at once: the lowest high bit set marks the first

@@ -22,7 +22,8 @@ func FuzzAppendString(f *testing.F) {
 }
 
 func FuzzFields(f *testing.F) {
-	for _, seed := range []string{`{}`, ` { "a" : [1, {"b":"]\\\""}] , "\u00e9":null } `, `{"a":1,}`, `{"a"`, `[1]`, `{"a":"`} {
+	for _, seed := range []string{`{}`, ` { "a" : [1, {"b":"]\\\""}] , "\u00e9":null } `, `{"a":1,}`, `{"a"`, `[1]`, `{"a":"`,
+		`{"a long name\"":"a long, \"quoted\" text that ends in \\","é€😀 and more":"#]}#####","b":[{}],"":-1.5e3}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, object []byte) {
@@ -36,6 +37,14 @@ func FuzzFields(f *testing.F) {
 			t.Fatalf("%s gave %s, %v", object, got, err)
 		}
 	})
+}
+
+func TestWalkRefusesBrokenStructure(t *testing.T) {
+	for _, text := range []string{``, `{`, `{"a"}`, `{"a":}`, `{"a":1`, `{"a":1,}`, `{"a":1]`, `{"a":1}x`, `{a:1}`, `{"a":"\`, `{"a\x":1}`, `{"a":[1}`, `[`, `[1,]`, `[1 2]`} {
+		if Fields([]byte(text), func(_, _ []byte) error { return nil }) == nil || Elements([]byte(text), func([]byte) error { return nil }) == nil {
+			t.Errorf("%s passes", text)
+		}
+	}
 }
 
 func TestAppendFloat(t *testing.T) {

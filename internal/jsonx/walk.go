@@ -2,40 +2,51 @@ package jsonx
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"math/bits"
 )
 
 // ErrSyntax reports bytes that are not the JSON that was asked for.
 var ErrSyntax = errors.New("malformed JSON")
 
 // Fields calls visit with the unquoted name and the raw value of each field
-// of object, in order. It checks only the structure that it walks; run
+// of an object, in order. It checks only the structure that it walks; run
 // json.Valid first on bytes that no source wrote.
-func Fields(object []byte, visit func(name, value []byte) error) error {
-	return walk(object, '{', '}', func(b []byte) ([]byte, error) {
-		quoted, b := cutValue(b)
-		name, err := Unquote(nil, quoted)
-		if err != nil || len(b) == 0 || b[0] != ':' {
-			return nil, ErrSyntax
+func Fields(b []byte, visit func(name, value []byte) error) error {
+	i, more := enter(b, '{', '}')
+	for more {
+		name, end := cutName(b, i)
+		if end = skipSpace(b, end); at(b, end) != ':' {
+			return ErrSyntax
 		}
-		value, b := cutValue(skipSpace(b[1:]))
-		if len(value) == 0 {
-			return nil, ErrSyntax
+		i = skipSpace(b, end+1)
+		if end = skipValue(b, i); end <= i {
+			return ErrSyntax
 		}
-		return b, visit(name, value)
-	})
+		if err := visit(name, b[i:end]); err != nil {
+			return err
+		}
+		i, more = next(b, end)
+	}
+	return leave(b, i, '}')
 }
 
 // Elements calls visit with the raw value of each element of array.
 func Elements(array []byte, visit func(value []byte) error) error {
-	return walk(array, '[', ']', func(b []byte) ([]byte, error) {
-		value, b := cutValue(b)
-		if len(value) == 0 {
-			return nil, ErrSyntax
+	i, more := enter(array, '[', ']')
+	for more {
+		end := skipValue(array, i)
+		if end <= i {
+			return ErrSyntax
 		}
-		return b, visit(value)
-	})
+		if err := visit(array[i:end]); err != nil {
+			return err
+		}
+		i, more = next(array, end)
+	}
+	return leave(array, i, ']')
 }
 
 // Unquote returns the text of a JSON string. That is a part of quoted if it
@@ -57,55 +68,106 @@ func Unquote(scratch, quoted []byte) ([]byte, error) {
 // IsNull reports whether a raw value is null.
 func IsNull(value []byte) bool { return string(value) == "null" }
 
-// walk calls member at the start of each member; it returns what follows.
-func walk(b []byte, opener, closer byte, member func([]byte) ([]byte, error)) (err error) {
-	if b = skipSpace(b); len(b) == 0 || b[0] != opener {
-		return ErrSyntax
+// The functions below take an index and return the index past what they read.
+// After a mistake that is len(b), where nothing that is required can follow.
+
+// enter goes to the first member, and reports whether there is one.
+func enter(b []byte, opener, closer byte) (int, bool) {
+	i := skipSpace(b, 0)
+	if at(b, i) != opener {
+		return len(b), false
 	}
-	b = skipSpace(b[1:])
-	for more := len(b) > 0 && b[0] != closer; more; {
-		if b, err = member(b); err != nil {
-			return err
-		}
-		if more = len(b) > 0 && b[0] == ','; more {
-			b = skipSpace(b[1:])
-		}
+	i = skipSpace(b, i+1)
+	return i, at(b, i) != closer
+}
+
+// next goes from the end of a member to the next, and reports whether there is one.
+func next(b []byte, i int) (int, bool) {
+	if i = skipSpace(b, i); at(b, i) != ',' {
+		return i, false
 	}
-	if len(b) == 0 || b[0] != closer || len(skipSpace(b[1:])) > 0 {
+	return skipSpace(b, i+1), true
+}
+
+func leave(b []byte, i int, closer byte) error {
+	if at(b, i) != closer || skipSpace(b, i+1) != len(b) {
 		return ErrSyntax
 	}
 	return nil
 }
 
-// cutValue splits b after its first value, which is empty if it never ends.
-func cutValue(b []byte) (value, rest []byte) {
-	depth := 0
-	for i := 0; i < len(b); i++ {
-		switch b[i] {
+func cutName(b []byte, i int) (name []byte, end int) {
+	if at(b, i) != '"' {
+		return nil, len(b)
+	}
+	if end = nextQuoteOrEscape(b, i+1); at(b, end) == '"' {
+		return b[i+1 : end], end + 1
+	}
+	end = skipString(b, i)
+	name, err := Unquote(nil, b[i:end])
+	if err != nil {
+		return nil, len(b)
+	}
+	return name, end
+}
+
+// skipValue returns i itself for a value that is missing or never ends.
+func skipValue(b []byte, start int) int {
+	for i, depth := start, 0; i < len(b); {
+		for i < len(b) && !structural[b[i]] {
+			i++
+		}
+		switch at(b, i) {
 		case '"':
-			for i++; i < len(b) && b[i] != '"'; i++ {
-				if b[i] == '\\' {
-					i++
-				}
-			}
+			i = skipString(b, i)
+			continue
 		case '{', '[':
 			depth++
 		case '}', ']':
 			if depth--; depth < 0 {
-				return b[:i], b[i:]
+				return i
 			}
-		case ',', ':', ' ', '\t', '\r', '\n':
-			if depth == 0 {
-				return b[:i], skipSpace(b[i:])
+		default:
+			if depth == 0 && i < len(b) {
+				return i
 			}
 		}
+		i++
 	}
-	return nil, nil
+	return start
 }
 
-func skipSpace(b []byte) []byte {
-	for len(b) > 0 && (b[0] == ' ' || b[0] == '\n' || b[0] == '\t' || b[0] == '\r') {
-		b = b[1:]
+var structural = [256]bool{
+	'"': true, '{': true, '}': true, '[': true, ']': true, ',': true, ':': true, ' ': true, '\t': true, '\r': true, '\n': true,
+}
+
+func skipString(b []byte, i int) int {
+	for i = nextQuoteOrEscape(b, i+1); i < len(b); i = nextQuoteOrEscape(b, i+2) {
+		if b[i] == '"' {
+			return i + 1
+		}
 	}
-	return b
+	return len(b)
+}
+
+func nextQuoteOrEscape(b []byte, i int) int {
+	for ; i+8 <= len(b); i += 8 {
+		// The lowest high bit set marks the first byte that became zero.
+		w := binary.LittleEndian.Uint64(b[i:])
+		quotes, escapes := w^ones*'"', w^ones*'\\'
+		if found := ((quotes-ones)&^quotes | (escapes-ones)&^escapes) & highs; found != 0 {
+			return i + bits.TrailingZeros64(found)/8
+		}
+	}
+	for i < len(b) && b[i] != '"' && b[i] != '\\' {
+		i++
+	}
+	return i
+}
+
+func skipSpace(b []byte, i int) int {
+	for i < len(b) && b[i] <= ' ' && (b[i] == ' ' || b[i] == '\n' || b[i] == '\t' || b[i] == '\r') {
+		i++
+	}
+	return i
 }

@@ -1,5 +1,6 @@
 // Package lines calls a consumer.Format and its optional methods, so that every
-// destination treats formats and their errors alike.
+// destination treats formats and their errors alike. It also writes the parts
+// of a line of the json format.
 package lines
 
 import (

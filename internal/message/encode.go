@@ -8,6 +8,7 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/jsonx"
+	"github.com/walrill/walrill/internal/lines"
 	"github.com/walrill/walrill/internal/topic"
 )
 
@@ -20,13 +21,23 @@ type encoder struct {
 	out    [1]Message
 }
 
-// A table holds the text of its last schema and transaction, which never change.
+// A table holds the text of what its last event may share with the next.
 type table struct {
 	topic      string
+	origin     origin
+	originJSON []byte
+	history    event.History
+	cursorJSON []byte // up to the position
 	schema     *event.Schema
 	schemaJSON []byte
 	tx         *event.Tx
 	txJSON     []byte
+}
+
+type origin struct {
+	op     event.Op
+	source string
+	time   time.Time
 }
 
 func (*encoder) EncodeNotice(n event.Notice) ([]Message, error) { return nil, consumer.IgnoreNotice(n) }
@@ -49,17 +60,11 @@ func (enc *encoder) Encode(e *event.Event) (_ []Message, err error) {
 	return enc.out[:], err
 }
 
-// openLine appends e in the json format, without the closing brace.
-func openLine(dst []byte, e *event.Event) []byte {
-	dst, _ = consumer.JSON{}.AppendEvent(dst, e) // it never fails
-	return dst[:len(dst)-len("}\n")]
-}
-
-// openExactLine is openLine for a host's bytes, from which no space may go.
-func openExactLine(dst []byte, e *event.Event) []byte {
+// appendExactRows is lines.AppendRows for a host's bytes, from which no space may go.
+func appendExactRows(dst []byte, e *event.Event) []byte {
 	rest := *e
 	rest.Key, rest.Before, rest.After = nil, nil, nil
-	dst = openLine(dst, &rest)
+	dst = lines.AppendRows(dst, &rest)
 	for _, image := range [...]struct {
 		label string
 		bytes []byte
@@ -78,14 +83,23 @@ func openExactLine(dst []byte, e *event.Event) []byte {
 }
 
 func (t *table) appendEvent(dst []byte, e *event.Event) ([]byte, error) {
-	if e.Schema == nil {
-		dst = openExactLine(dst, e)
-	} else {
-		dst = openLine(dst, e)
+	start := len(dst)
+	dst = lines.AppendPosition(dst, e)
+	position := dst[start+len(`{"position":`):]
+	if o := (origin{e.Op, e.Source, e.Time}); t.origin != o || t.originJSON == nil {
+		t.origin, t.originJSON = o, lines.AppendOrigin(t.originJSON[:0], e)
 	}
-	dst = strconv.AppendInt(append(dst, `,"walrill":`...), version, 10)
-	dst = jsonx.AppendString(append(dst, `,"cursor":`...), string(e.History))
-	dst = append(strconv.AppendUint(append(dst[:len(dst)-1], '.'), uint64(e.Position), 10), '"')
+	if dst = append(dst, t.originJSON...); e.Schema == nil {
+		dst = appendExactRows(dst, e)
+	} else {
+		dst = lines.AppendRows(dst, e)
+	}
+	if t.history != e.History || t.cursorJSON == nil {
+		text := strconv.AppendInt(append(t.cursorJSON[:0], `,"walrill":`...), version, 10)
+		text = jsonx.AppendString(append(text, `,"cursor":`...), string(e.History))
+		t.history, t.cursorJSON = e.History, append(text[:len(text)-1], '.')
+	}
+	dst = append(append(append(dst, t.cursorJSON...), position...), '"')
 	dst = appendNumber(dst, `,"snapshot":`, uint64(e.Snapshot))
 	if t.tx != e.Tx {
 		t.tx, t.txJSON = e.Tx, appendTx(t.txJSON[:0], e.Tx)

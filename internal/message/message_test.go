@@ -80,3 +80,21 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 }
+
+func TestNothingStaysFromTheEventBefore(t *testing.T) {
+	enc, e := Config{Prefix: "p"}.Encoder(), fullEvent()
+	for _, change := range []func(){
+		func() {},
+		func() { e.Op = event.Insert },
+		func() { e.Source = "other" },
+		func() { e.Time = e.Time.Add(1) },
+		func() { e.History = event.NewHistory("log", "next", 2) },
+		func() { e.Tx = nil },
+		func() { e.Schema = nil },
+	} {
+		change()
+		if messages, err := enc.Encode(&e); err != nil || string(messages[0].Value) != string(encodeOne(t, e)) {
+			t.Fatalf("got %s, %v; want %s", messages[0].Value, err, encodeOne(t, e))
+		}
+	}
+}
