@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/brokerurl"
 	"github.com/walrill/walrill/internal/dbz"
 	"github.com/walrill/walrill/internal/kafkaconn"
 	"github.com/walrill/walrill/internal/message"
@@ -98,8 +99,11 @@ func (c Config) Validate() error {
 
 func (c Config) settle() (*settings, error) {
 	s := &settings{
-		Config:   c,
-		cluster:  kafkaconn.Cluster{Nodes: c.Nodes, TLS: c.TLS, SASL: string(c.SASL), ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
+		Config: c,
+		cluster: kafkaconn.Cluster{
+			Endpoint: brokerurl.Endpoint{Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
+			SASL:     string(c.SASL),
+		},
 		messages: message.Config{Format: c.Format, Prefix: c.Prefix},
 	}
 	q, err := s.cluster.Read(c.URL)
@@ -143,8 +147,8 @@ func (s *settings) check() error {
 		return errors.New("the walrill format keeps a table in one partition; leave partitions out")
 	case s.MaxMessageBytes != 0 && (s.MaxMessageBytes < 1<<10 || s.MaxMessageBytes > 512<<20):
 		return errors.New("max_message_bytes must be from 1KiB to 512MiB")
-	case s.TransactionTimeout < time.Second || s.cluster.ConnectTimeout < 0 || s.cluster.RequestTimeout < 0:
-		return errors.New("transaction_timeout must be at least 1s, and no timeout may be negative")
+	case s.TransactionTimeout < time.Second:
+		return errors.New("transaction_timeout must be at least 1s")
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/brokerurl"
 	"github.com/walrill/walrill/internal/message"
 	"github.com/walrill/walrill/internal/natsconn"
 	"github.com/walrill/walrill/internal/topic"
@@ -63,8 +64,8 @@ func (c Config) settle() (*settings, error) {
 	s := &settings{
 		Config: c,
 		server: natsconn.Server{
-			Nodes: c.Nodes, Stream: c.Stream, TLS: c.TLS, Credentials: c.Credentials,
-			ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
+			Endpoint: brokerurl.Endpoint{Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout},
+			Stream:   c.Stream, Credentials: c.Credentials,
 		},
 		messages: message.Config{Format: c.Format, Prefix: c.Prefix},
 	}
@@ -84,8 +85,8 @@ func (c Config) settle() (*settings, error) {
 		err = fmt.Errorf("the name %q must be at most 100 of A-Z a-z 0-9 . _ -", s.Name)
 	case s.Replicas < 0 || s.Replicas > 5:
 		err = errors.New("replicas must be from 1 to 5")
-	case s.MaxAge < 0 || s.MaxStreamBytes < 0 || s.server.ConnectTimeout < 0 || s.server.RequestTimeout < 0:
-		err = errors.New("no limit or timeout may be negative")
+	case s.MaxAge < 0 || s.MaxStreamBytes < 0:
+		err = errors.New("no limit may be negative")
 	}
 	return s, s.server.Explain(errors.Join(q.Err(), formatErr, s.server.NameStream(s.messages.Prefix), err))
 }

@@ -31,6 +31,7 @@ type Encoder struct {
 	config  Config
 	invalid error
 	tables  map[tableName]*table
+	recent  *table // of the event before, which is often that of the next
 	logged  stamp
 
 	tx             transaction
@@ -140,13 +141,17 @@ func (enc *Encoder) keep(buf []byte) []byte {
 
 func (enc *Encoder) table(e *event.Event) (t *table, err error) {
 	name := tableName{e.Source, e.Table}
-	if t = enc.tables[name]; t != nil && t.schema == e.Schema {
-		return t, nil
+	if t = enc.recent; t == nil || t.name != name {
+		t = enc.tables[name]
 	}
-	if t, err = enc.config.newTable(e); err == nil {
-		enc.tables[name] = t
+	if t == nil || t.schema != e.Schema {
+		if t, err = enc.config.newTable(e); err != nil {
+			return nil, err
+		}
+		t.name, enc.tables[name] = name, t
 	}
-	return t, err
+	enc.recent = t
+	return t, nil
 }
 
 func (enc *Encoder) encodeChange(e *event.Event) error {

@@ -14,6 +14,7 @@ import (
 
 // A table is all that can be worked out once for one table and schema.
 type table struct {
+	name   tableName
 	schema *event.Schema
 	topic  string
 	source sourceBlock

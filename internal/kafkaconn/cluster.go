@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -18,53 +17,30 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/brokerurl"
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
 )
 
 // A Cluster is the way to a Kafka cluster.
 type Cluster struct {
-	Nodes          []string
-	TLS            *tls.Config
-	SASL           string
-	ConnectTimeout time.Duration
-	RequestTimeout time.Duration
+	brokerurl.Endpoint
+	SASL string
 
-	files     tlsconfig.Files
-	secure    bool
 	mechanism sasl.Mechanism
 }
 
 // Read fills what c leaves unset from a URL, and returns the other parameters.
 func (c *Cluster) Read(rawURL string) (*params.Query, error) {
-	u, err := params.ParseURL(rawURL, "kafka")
+	q, err := c.ReadURL(rawURL, "kafka", "9092")
 	if err != nil {
 		return nil, err
 	}
-	if u.Hostname() == "" || strings.Contains(u.Host, ",") || strings.Trim(u.Path, "/") != "" {
-		return nil, fmt.Errorf("%w: write it as kafka://host:9092?prefix=NAME, with any other brokers in nodes=", params.ErrInvalid)
-	}
-	q := params.NewQuery(u)
-	var from Cluster
-	q.List("nodes", &from.Nodes)
-	q.String("sasl", &from.SASL)
-	q.Duration("connect_timeout", &from.ConnectTimeout)
-	q.Duration("request_timeout", &from.RequestTimeout)
-	q.Bool("tls", &c.secure)
-	c.files.Read(q)
-	if len(c.Nodes) == 0 {
-		c.Nodes = from.Nodes
-	}
-	if err := params.CheckNodes(c.Nodes); err != nil {
-		return nil, err
-	}
-	c.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "9092"))}, c.Nodes...)
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, from.ConnectTimeout, 10*time.Second)
-	c.RequestTimeout = cmp.Or(c.RequestTimeout, from.RequestTimeout, 30*time.Second)
-	c.SASL = strings.ToLower(cmp.Or(c.SASL, from.SASL))
+	var mechanism string
+	q.String("sasl", &mechanism)
+	c.SASL = strings.ToLower(cmp.Or(c.SASL, mechanism))
 
-	user := u.User.Username()
-	password, _ := u.User.Password()
+	user := c.User.Username()
+	password, _ := c.User.Password()
 	switch {
 	case user == "" && c.SASL == "":
 	case user == "" || password == "":
@@ -91,12 +67,9 @@ func (c *Cluster) Options() ([]kgo.Opt, error) {
 		kgo.RetryTimeout(c.RequestTimeout / 4),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return 10 * time.Millisecond << min(tries, 7) }),
 	}
-	config := c.TLS
-	if config == nil && (c.secure || c.files != tlsconfig.Files{}) {
-		var err error
-		if config, err = c.files.Load(); err != nil {
-			return nil, consumer.Fatal(err)
-		}
+	config, err := c.LoadTLS()
+	if err != nil {
+		return nil, err
 	}
 	if config != nil {
 		options = append(options, kgo.DialTLSConfig(config))

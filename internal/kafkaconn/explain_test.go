@@ -8,10 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/brokerurl"
 )
 
 func TestAHangUpWithSASLPointsAtThePassword(t *testing.T) {
-	c := Cluster{Nodes: []string{"h:9092"}, mechanism: plain.Auth{}.AsMechanism()}
+	c := Cluster{Endpoint: brokerurl.Endpoint{Nodes: []string{"h:9092"}}, mechanism: plain.Auth{}.AsMechanism()}
 	if err := c.Explain(io.EOF); !strings.Contains(err.Error(), "password") || consumer.IsPermanent(err) {
 		t.Errorf("got %v", err)
 	}

@@ -1,6 +1,8 @@
 package message
 
 import (
+	"errors"
+	"net/url"
 	"reflect"
 	"strings"
 	"testing"
@@ -8,7 +10,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/walrill/walrill/consumer/debezium"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/dbz"
+	"github.com/walrill/walrill/internal/params"
 )
 
 func fullEvent() event.Event {
@@ -96,5 +101,17 @@ func TestNothingStaysFromTheEventBefore(t *testing.T) {
 		if messages, err := enc.Encode(&e); err != nil || string(messages[0].Value) != string(encodeOne(t, e)) {
 			t.Fatalf("got %s, %v; want %s", messages[0].Value, err, encodeOne(t, e))
 		}
+	}
+}
+
+func TestAGivenFormatMeetsTheURL(t *testing.T) {
+	c := Config{Format: debezium.New(debezium.Config{Prefix: "mine", Truncates: true})}
+	q := params.NewQuery(&url.URL{RawQuery: "format=json&prefix=theirs&heartbeats"})
+	if err := errors.Join(c.Read(q, Defaults{Format: Walrill, Wrapper: dbz.WrapperSchema}), q.Err()); err != nil {
+		t.Fatal(err)
+	}
+	want := dbz.Config{Prefix: "mine", Wrapper: dbz.WrapperSchema, Truncates: true, Heartbeats: true}
+	if got := c.Encoder().(*dbz.Encoder).Config(); c.Prefix != "mine" || !reflect.DeepEqual(got, want) {
+		t.Errorf("got the prefix %q and %+v", c.Prefix, got)
 	}
 }

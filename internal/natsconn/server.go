@@ -8,61 +8,34 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/url"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/brokerurl"
 	"github.com/walrill/walrill/internal/params"
-	"github.com/walrill/walrill/internal/tlsconfig"
 	"github.com/walrill/walrill/internal/topic"
 )
 
 // A Server is the way to a NATS server or cluster, and to one stream there.
 type Server struct {
-	Nodes          []string
-	Stream         string
-	TLS            *tls.Config
-	Credentials    string
-	ConnectTimeout time.Duration
-	RequestTimeout time.Duration
-
-	user   *url.Userinfo
-	files  tlsconfig.Files
-	secure bool
+	brokerurl.Endpoint
+	Stream      string
+	Credentials string
 }
 
 // Read fills what s leaves unset from a URL, and returns the other parameters.
 func (s *Server) Read(rawURL string) (*params.Query, error) {
-	u, err := params.ParseURL(rawURL, "nats")
+	q, err := s.ReadURL(rawURL, "nats", "4222")
 	if err != nil {
 		return nil, err
 	}
-	if u.Hostname() == "" || strings.Contains(u.Host, ",") || strings.Trim(u.Path, "/") != "" {
-		return nil, fmt.Errorf("%w: write it as nats://host:4222?prefix=NAME, with any other servers in nodes=", params.ErrInvalid)
-	}
-	q := params.NewQuery(u)
 	var from Server
-	q.List("nodes", &from.Nodes)
 	q.String("stream", &from.Stream)
 	q.String("credentials", &from.Credentials)
-	q.Duration("connect_timeout", &from.ConnectTimeout)
-	q.Duration("request_timeout", &from.RequestTimeout)
-	q.Bool("tls", &s.secure)
-	s.files.Read(q)
-	if len(s.Nodes) == 0 {
-		s.Nodes = from.Nodes
-	}
-	if err := params.CheckNodes(s.Nodes); err != nil {
-		return nil, err
-	}
-	s.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222"))}, s.Nodes...)
-	s.user, s.Stream, s.Credentials = u.User, cmp.Or(s.Stream, from.Stream), cmp.Or(s.Credentials, from.Credentials)
-	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, from.ConnectTimeout, 10*time.Second)
-	s.RequestTimeout = cmp.Or(s.RequestTimeout, from.RequestTimeout, 30*time.Second)
+	s.Stream, s.Credentials = cmp.Or(s.Stream, from.Stream), cmp.Or(s.Credentials, from.Credentials)
 	return q, nil
 }
 
@@ -109,20 +82,17 @@ func (s *Server) Connect(life context.Context, more ...nats.Option) (*nats.Conn,
 		nats.SetCustomDialer(&dialer{net.Dialer{Timeout: s.ConnectTimeout}, life}),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints
 	}
-	if password, ok := s.user.Password(); ok {
-		options = append(options, nats.UserInfo(s.user.Username(), password))
-	} else if token := s.user.Username(); token != "" {
+	if password, ok := s.User.Password(); ok {
+		options = append(options, nats.UserInfo(s.User.Username(), password))
+	} else if token := s.User.Username(); token != "" {
 		options = append(options, nats.Token(token))
 	}
 	if s.Credentials != "" {
 		options = append(options, nats.UserCredentials(s.Credentials))
 	}
-	config := s.TLS
-	if config == nil && (s.secure || s.files != tlsconfig.Files{}) {
-		var err error
-		if config, err = s.files.Load(); err != nil {
-			return nil, consumer.Fatal(err)
-		}
+	config, err := s.LoadTLS()
+	if err != nil {
+		return nil, err
 	}
 	if config != nil {
 		options = append(options, nats.Secure(config))

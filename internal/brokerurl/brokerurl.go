@@ -1,0 +1,70 @@
+// Package brokerurl reads what the URLs of Kafka and NATS have in common.
+package brokerurl
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/tlsconfig"
+)
+
+// An Endpoint is where a broker is, and how to reach it.
+type Endpoint struct {
+	Nodes          []string // once read, the URL's host comes first
+	TLS            *tls.Config
+	ConnectTimeout time.Duration
+	RequestTimeout time.Duration
+	User           *url.Userinfo // only from the URL
+
+	files  tlsconfig.Files
+	secure bool
+}
+
+// ReadURL fills what e leaves unset from a URL, and returns the other parameters.
+func (e *Endpoint) ReadURL(rawURL, scheme, defaultPort string) (*params.Query, error) {
+	u, err := params.ParseURL(rawURL, scheme)
+	if err != nil {
+		return nil, err
+	}
+	if u.Hostname() == "" || strings.Contains(u.Host, ",") || strings.Trim(u.Path, "/") != "" {
+		return nil, fmt.Errorf("%w: write it as %s://host:%s?prefix=NAME, with any other servers in nodes=", params.ErrInvalid, scheme, defaultPort)
+	}
+	q := params.NewQuery(u)
+	var from Endpoint
+	q.List("nodes", &from.Nodes)
+	q.Duration("connect_timeout", &from.ConnectTimeout)
+	q.Duration("request_timeout", &from.RequestTimeout)
+	q.Bool("tls", &e.secure)
+	e.files.Read(q)
+	if len(e.Nodes) == 0 {
+		e.Nodes = from.Nodes
+	}
+	if err := params.CheckNodes(e.Nodes); err != nil {
+		return nil, err
+	}
+	e.Nodes = append([]string{net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort))}, e.Nodes...)
+	e.User = u.User
+	e.ConnectTimeout = cmp.Or(e.ConnectTimeout, from.ConnectTimeout, 10*time.Second)
+	e.RequestTimeout = cmp.Or(e.RequestTimeout, from.RequestTimeout, 30*time.Second)
+	if e.ConnectTimeout < 0 || e.RequestTimeout < 0 {
+		return nil, errors.New("no timeout may be negative")
+	}
+	return q, nil
+}
+
+// LoadTLS returns the configuration to connect with, or nil for no TLS.
+func (e *Endpoint) LoadTLS() (*tls.Config, error) {
+	if e.TLS == nil && !e.secure && e.files == (tlsconfig.Files{}) {
+		return nil, nil
+	}
+	config, err := e.files.Unless(e.TLS)
+	return config, consumer.Fatal(err)
+}
