@@ -133,10 +133,7 @@ func (p *producer) checkIn() error {
 }
 
 func (p *producer) produce(m message.Message) error {
-	size := len(m.Key) + len(m.Value)
-	for _, h := range m.Headers {
-		size += len(h.Name) + len(h.Value)
-	}
+	size := message.Size(m)
 	if size > p.messageLimit() {
 		return fmt.Errorf("its message has %d bytes and the limit is %d: %w", size, p.messageLimit(), kerr.MessageTooLarge)
 	}

@@ -57,12 +57,13 @@ type publisher struct {
 	// replica that has just caught up does not know that id, and would differ
 	// from its leader, so a replicated stream answers every message instead.
 	chained bool
-	maxSize int // the stream's max_msg_size, if positive
+	maxSize int // of a message, as the server and the stream limit it
 
 	// held is the latest message, if holding. It goes out with the next one or at
 	// the call's end, when it is known whether it must be answered.
 	held    nats.Msg
 	holding bool
+	risky   bool      // it may be too large
 	values  [4]string // of the headers that nearly every message has
 
 	unasked load // sent since the last message that asked for an answer
@@ -138,9 +139,13 @@ func (p *publisher) send(messages []message.Message, h event.History, at event.P
 		if p.stored.covers(id) {
 			continue
 		}
-		if err := p.publish(false); err != nil {
+		// Only its own answer can say that a message is too large, and if the
+		// client refuses it, the one before is the last.
+		risky := p.mayBeTooLarge(m)
+		if err := p.publish(risky); err != nil {
 			return err
 		}
+		p.risky = risky
 		if p.hold(id, m); !resumable || part < len(messages)-1 {
 			p.held.Header.Set(resumeHeader, p.resumePoint())
 		}
@@ -150,6 +155,9 @@ func (p *publisher) send(messages []message.Message, h event.History, at event.P
 	}
 	return nil
 }
+
+// mayBeTooLarge leaves room for our headers, and for keys in base64.
+func (p *publisher) mayBeTooLarge(m message.Message) bool { return 2*message.Size(m)+2048 > p.maxSize }
 
 // hold makes m the held message.
 func (p *publisher) hold(id messageID, m message.Message) {
@@ -194,7 +202,7 @@ func setBytes(h nats.Header, name string, value []byte) {
 }
 
 // publish sends the held message, if there is one.
-func (p *publisher) publish(last bool) error {
+func (p *publisher) publish(mustAsk bool) error {
 	if !p.holding {
 		return nil
 	}
@@ -202,16 +210,15 @@ func (p *publisher) publish(last bool) error {
 	p.holding = false
 	p.sequence++
 	p.unasked = p.unasked.plus(1, load{1, len(msg.Data)})
-	// Only its own answer can say that a message is too large.
-	if p.chained && p.inStep && !last && !p.unasked.fills(4) && (p.maxSize <= 0 || 2*msg.Size() < p.maxSize) {
-		return p.js.Conn().PublishMsg(msg)
+	if p.chained && p.inStep && !mustAsk && !p.risky && !p.unasked.fills(4) {
+		return aboutMessage(msg, p.js.Conn().PublishMsg(msg))
 	}
 	// The client has copied the data when this returns, and keeps the rest for
 	// an error. It must not retry: the data will have been overwritten.
 	ack, err := p.js.PublishMsgAsync(
 		&nats.Msg{Subject: msg.Subject, Data: msg.Data, Header: nats.Header(http.Header(msg.Header).Clone())}, jetstream.WithRetryAttempts(0))
 	if err != nil {
-		return err
+		return aboutMessage(msg, err)
 	}
 	p.flying = append(p.flying, flight{ack, p.unasked})
 	p.inAir, p.unasked = p.inAir.plus(1, p.unasked), load{}
@@ -266,5 +273,12 @@ func (p *publisher) refused(_ jetstream.JetStream, msg *nats.Msg, err error) {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
 		err = fmt.Errorf("%w; an earlier message was refused, or something else publishes to the stream %s too", err, p.server.Stream)
 	}
-	p.cancel(fmt.Errorf("message %s to %s: %w", msg.Header.Get(jetstream.MsgIDHeader), msg.Subject, err))
+	p.cancel(aboutMessage(msg, err))
+}
+
+func aboutMessage(msg *nats.Msg, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("message %s to %s: %w", msg.Header.Get(jetstream.MsgIDHeader), msg.Subject, err)
 }

@@ -2,7 +2,6 @@ package natssink
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
@@ -51,7 +50,7 @@ func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
 				return err
 			}
 			if err := p.send(messages, e.History, e.Position, !s.encoder.InTransaction()); err != nil {
-				return fmt.Errorf("send the event at %d of table %q: %w", e.Position, e.Table, err)
+				return err
 			}
 		}
 		return nil

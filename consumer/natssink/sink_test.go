@@ -82,17 +82,27 @@ func resumes(t *testing.T, sink *natssink.Sink, want event.Cursor) {
 
 func TestNothingPassesARefusedMessage(t *testing.T) {
 	t.Parallel()
-	n := brokertest.StartNATS(t)
-	forgetful(t, n, 1000)
-	events := inserts("orders", 1, 6)
-	events[2].After = fmt.Appendf(nil, `{"id":%2000d}`, 3)
-	events[2].Schema = nil
-	sink := open(t, n.URL)
-	if err := sink.OnEvents(t.Context(), events); !consumer.IsPermanent(err) || consumer.IsFatal(err) {
-		t.Fatalf("got %v", err)
+	for limit, size := range map[int32]int{10_000: 20_000, 0: 2 << 20} { // the stream's, the server's
+		n := brokertest.StartNATS(t)
+		forgetful(t, n, limit)
+		events := inserts("orders", 1, 6)
+		events[3].After = fmt.Appendf(nil, `{"id":"%s"}`, strings.Repeat("x", size))
+		sink := open(t, n.URL)
+		if err := sink.OnEvents(t.Context(), events); !consumer.IsPermanent(err) || consumer.IsFatal(err) || !strings.Contains(err.Error(), "log.run.0.4 ") {
+			t.Fatalf("got %v", err)
+		}
+		resumes(t, sink, "log.run.0.3")
+		holds(t, n, "1 2 3")
 	}
-	resumes(t, sink, "log.run.0.2")
-	holds(t, n, "1 2")
+}
+
+func TestABatchLargerThanTheWindow(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	must(t, open(t, n.URL).OnEvents(t.Context(), inserts("orders", 1, 10_000)))
+	if got := n.Stream().CachedInfo().State.Msgs; got != 10_000 {
+		t.Errorf("the stream has %d messages", got)
+	}
 }
 
 func TestResumeInsideAnEventAndATransaction(t *testing.T) {

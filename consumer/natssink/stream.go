@@ -41,7 +41,10 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 	if !slices.Contains(info.Config.Subjects, p.subjects()) || info.Config.NoAck {
 		return consumer.Fatal(fmt.Errorf("it must take the subjects %s and acknowledge them; change it, or name another with stream=", p.subjects()))
 	}
-	p.chained, p.maxSize = info.Config.Replicas <= 1, int(info.Config.MaxMsgSize)
+	p.chained, p.maxSize = info.Config.Replicas <= 1, int(p.js.Conn().MaxPayload())
+	if limit := int(info.Config.MaxMsgSize); limit > 0 {
+		p.maxSize = min(p.maxSize, limit)
+	}
 	if p.sequence = info.State.LastSeq; info.State.Msgs == 0 {
 		p.expired = p.sequence > 0
 		return nil

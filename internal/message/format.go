@@ -26,6 +26,15 @@ const DefaultPrefix = "walrill"
 // A Message is one record for a broker, in any format.
 type Message = dbz.Message
 
+// Size returns the bytes of m's key, value and headers.
+func Size(m Message) int {
+	size := len(m.Key) + len(m.Value)
+	for _, h := range m.Headers {
+		size += len(h.Name) + len(h.Value)
+	}
+	return size
+}
+
 // An Encoder is as [dbz.Encoder].
 type Encoder interface {
 	Encode(*event.Event) ([]Message, error)
