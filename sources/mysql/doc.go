@@ -3,7 +3,7 @@
 //	go eng.Capture(ctx, "shop", mysql.New(mysql.Config{URL: "mysql://cdc:secret@db/shop"}))
 //
 // The source reads the row binlog as a replica does, and writes nothing to the
-// server. It delivers each change once, whatever is killed when.
+// server. It logs each change once, whatever is killed when.
 //
 // # The snapshot
 //

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/testenv"
@@ -168,6 +169,35 @@ func TestSnapshotModes(t *testing.T) {
 			db.exec("SELECT pg_terminate_backend(active_pid, 60000)" + ourSlot)
 			c.expect() // a reconnection is no new Capture
 		})
+	}
+}
+
+// deadAtHeartbeat fails a Capture for good once it has caught up.
+type deadAtHeartbeat struct{ sources.Log }
+
+func (l deadAtHeartbeat) Notify(ctx context.Context, kind event.NoticeKind, text string) error {
+	if kind == event.Heartbeat {
+		return errKilled
+	}
+	return l.Log.Notify(ctx, kind, text)
+}
+
+func TestAlwaysCopiesAfterAFailedCapture(t *testing.T) {
+	t.Parallel()
+	db := newDatabase(t, plainTable+"INSERT INTO t VALUES (1)")
+	c := db.capture(Config{Snapshot: sources.SnapshotAlways, Heartbeat: time.Millisecond})
+	source, copies := spiedSource{New(c.config), c}, 0
+	c.beforeCommit = func(b sources.Batch) error {
+		if len(b.Changes) > 0 && b.Changes[0].Op == event.Read {
+			copies++
+		}
+		return nil
+	}
+	c.wrap = func(log sources.Log) sources.Log { return deadAtHeartbeat{log} }
+	for want := 1; want <= 2; want++ {
+		if err := c.engine.Capture(t.Context(), "db", source); !errors.Is(err, errKilled) || copies != want {
+			t.Fatalf("Capture %d ended with %v, after %d copies in all", want, err, copies)
+		}
 	}
 }
 
