@@ -80,11 +80,7 @@ func onConsumer(a *app, cmd *cobra.Command, create *bool, act func(dir *walrill.
 		if err := checkName(name); err != nil {
 			return usagef("--name: %w", err)
 		}
-		dir, err := p.openDir()
-		if err != nil {
-			return err
-		}
-		stats, err := dir.Stats()
+		dir, stats, err := p.readDir()
 		if err != nil {
 			return err
 		}

@@ -88,11 +88,7 @@ func (c *letterChoice) addPositions(text string) error {
 
 // each visits the chosen letters. One that cannot be read does not hide the rest.
 func (c *letterChoice) each(visit func(name string, l deadletter.Letter) error) error {
-	dir, err := c.openDir()
-	if err != nil {
-		return err
-	}
-	stats, err := dir.Stats()
+	_, stats, err := c.readDir()
 	if err != nil {
 		return err
 	}

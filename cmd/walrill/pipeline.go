@@ -125,6 +125,16 @@ func (p *pipeline) openDir() (*walrill.Dir, error) {
 	return walrill.OpenDir(p.dir)
 }
 
+// readDir is openDir, with the directory's stats.
+func (p *pipeline) readDir() (*walrill.Dir, walrill.Stats, error) {
+	dir, err := p.openDir()
+	if err != nil {
+		return nil, walrill.Stats{}, err
+	}
+	stats, err := dir.Stats()
+	return dir, stats, err
+}
+
 // patience returns how long to go on without progress, or 0 for ever. own is
 // what was set for the one source or consumer.
 func (p *pipeline) patience(own *time.Duration) time.Duration {

@@ -42,11 +42,7 @@ truncate. With --incremental, streaming goes on and nothing is truncated.`,
 			if err := addConditions(&request, whereClauses); err != nil {
 				return err
 			}
-			dir, err := p.openDir()
-			if err != nil {
-				return err
-			}
-			return a.requestSnapshot(dir, source, request)
+			return p.requestSnapshot(source, request)
 		},
 	}
 	p.offer(cmd, "dir")
@@ -87,8 +83,8 @@ func addConditions(r *walrill.SnapshotRequest, clauses []string) error {
 	return nil
 }
 
-func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.SnapshotRequest) error {
-	stats, err := dir.Stats()
+func (p *pipeline) requestSnapshot(source string, r walrill.SnapshotRequest) error {
+	dir, stats, err := p.readDir()
 	if err != nil {
 		return err
 	}
@@ -109,6 +105,6 @@ func (a *app) requestSnapshot(dir *walrill.Dir, source string, r walrill.Snapsho
 	if isRunning(stats, source) {
 		when = "now; follow it with walrill status"
 	}
-	fmt.Fprintf(a.stderr, "Source %q is asked to %s the snapshot %s.\n", source, r.Action, when)
+	fmt.Fprintf(p.stderr, "Source %q is asked to %s the snapshot %s.\n", source, r.Action, when)
 	return nil
 }

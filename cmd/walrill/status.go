@@ -67,11 +67,7 @@ func newList[T any](a *app, role, summary string, table func(walrill.Stats) [][]
 		Short:   summary,
 		Example: "  walrill " + role + " list --dir data",
 		RunE: func(*cobra.Command, []string) error {
-			dir, err := p.openDir()
-			if err != nil {
-				return err
-			}
-			stats, err := dir.Stats()
+			_, stats, err := p.readDir()
 			if err != nil {
 				return err
 			}
