@@ -73,7 +73,7 @@ func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
 	for _, line := range []string{
 		"tail --dir ~/d", "tail --dir ~/idle --follow",
 		"run --dir ~/d", "run --dir ~/d --once", "run --dir ~/idle --from counter://h?rows=1",
-		"follow --dir ~/d --once", "follow --dir ~/idle --name f", "apply --group g --from " + broker,
+		"follow --dir ~/d --once", "follow --dir ~/idle --name f", "apply --group g --from " + broker, "apply --once --group h --from " + broker,
 	} {
 		r, w, err := os.Pipe()
 		if err != nil {
