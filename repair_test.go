@@ -176,6 +176,27 @@ func TestDamagedCursorFiles(t *testing.T) {
 	wantRows(t, r.keys(), 150, 200)
 }
 
+func TestAHostMendsTheFilesThatAreOnlyForShow(t *testing.T) {
+	for _, withSource := range []bool{false, true} {
+		dir := t.TempDir()
+		e := open(t, dir, Options{})
+		must(t, e.Capture(bounded(t), "s", counting(1, nil)))
+		if !withSource {
+			must(t, e.RemoveSource("s"))
+		}
+		must(t, e.Close())
+		edit(t, filepath.Join(dir, "HOST"), flip(20))
+		edit(t, filepath.Join(dir, "sources", "status"), flip(20))
+		_, err := openDir(t, dir).Stats()
+		wantErr(t, err, ErrCorrupt)
+
+		must(t, open(t, dir, Options{}).Close())
+		if s, err := openDir(t, dir).Stats(); err != nil || s.OnlineBuffer == 0 || (len(s.Sources) == 1) != withSource {
+			t.Errorf("the stats are %+v (%v)", s, err)
+		}
+	}
+}
+
 func TestNewerFormatsAreRefusedByName(t *testing.T) {
 	for file, magic := range map[string]string{
 		"WALRILL": "WALRILL\n", "MARKS": "WALRMRK\n", "cdc/0000000000000000.seg": "WALRSEG\n",

@@ -179,9 +179,7 @@ func (t *tenure) supervise(ctx context.Context) {
 	if t.cfg.Role == RoleBackup {
 		every = standbyPoll // a host may be waiting
 	}
-	// On the clock's own beat, so that all consumers of a process wake it once.
-	untilBeat := func() time.Duration { return every - time.Duration(time.Now().UnixNano())%every }
-	tick := time.NewTimer(untilBeat())
+	tick := time.NewTimer(untilBeat(every))
 	defer tick.Stop()
 	var last time.Time
 	var failing bool
@@ -191,7 +189,7 @@ func (t *tenure) supervise(ctx context.Context) {
 			return
 		case <-t.nudge:
 		case now := <-tick.C:
-			tick.Reset(untilBeat())
+			tick.Reset(untilBeat(every))
 			t.probe()
 			if t.review(event.Position(t.delivered.Load())) == metastore.ModeStopped {
 				t.leave.Ring()

@@ -22,6 +22,8 @@ import (
 const (
 	// standbyPoll is how often a worker that does not deliver looks whether it should.
 	standbyPoll = 20 * time.Millisecond
+	// checkLogPolls is how many of those pass between its looks at whose log it is.
+	checkLogPolls = 50
 	// never is where a worker stops that has no Until.
 	never = event.Oldest - 1
 )
@@ -109,17 +111,23 @@ func (w *Worker) run(ctx context.Context) error {
 		until, _ = cursor.Resolve(layout, until)
 	}
 	w.stopAt(until)
-	for first := true; ctx.Err() == nil; first = false {
-		t, done, err := w.acquire(first)
+	for poll := 0; ctx.Err() == nil; poll++ {
+		t, done, err := w.acquire(poll)
 		if t != nil {
 			done, err = t.serve(ctx)
 		}
 		if err != nil || done {
 			return err
 		}
-		_ = retry.Sleep(ctx, standbyPoll)
+		_ = retry.Sleep(ctx, untilBeat(standbyPoll))
 	}
 	return ctx.Err()
+}
+
+// untilBeat returns the time to the clock's next multiple of every, so that all
+// the workers of a process wake it once.
+func untilBeat(every time.Duration) time.Duration {
+	return every - time.Duration(time.Now().UnixNano())%every
 }
 
 func release(lock *vfs.Lock) {
@@ -131,16 +139,21 @@ func release(lock *vfs.Lock) {
 
 // acquire returns a tenure if this worker should deliver and can. It reports
 // done if there is nothing left to wait for.
-func (w *Worker) acquire(first bool) (t *tenure, done bool, err error) {
+func (w *Worker) acquire(poll int) (t *tenure, done bool, err error) {
 	store, name := w.cfg.Store, w.cfg.Name
-	if err := w.checkLog(); err != nil {
-		return nil, false, err
+	var published metastore.Consumer                 // the position is 0 if it is new
+	if w.cfg.Role == RoleHost || w.stop() != never { // for the lag, or for Until
+		published, _ = store.Consumer(name)
 	}
-	published, _ := store.Consumer(name) // the position is 0 if it is new
 	w.probe()
 	w.mu.Lock()
 	wanted := w.step(published.Position).mode != metastore.ModeStopped
 	w.mu.Unlock()
+	if wanted || poll%checkLogPolls == 0 {
+		if err := w.checkLog(); err != nil {
+			return nil, false, err
+		}
+	}
 
 	if !wanted {
 		release(&w.claim)
@@ -148,7 +161,7 @@ func (w *Worker) acquire(first bool) (t *tenure, done bool, err error) {
 	}
 	if w.cfg.Role != RoleBackup && w.claim == nil {
 		// A follower may have moved in while the host was stopped: wait for it.
-		if w.claim, err = w.dir.Lock(name, datadir.Claim); !first && errors.Is(err, metastore.ErrBusy) {
+		if w.claim, err = w.dir.Lock(name, datadir.Claim); poll > 0 && errors.Is(err, metastore.ErrBusy) {
 			return nil, w.draining.Load(), nil
 		} else if err != nil {
 			return nil, false, err

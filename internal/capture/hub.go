@@ -69,15 +69,23 @@ func Open(log *wal.Log, dir datadir.Dir, keeper *retention.Keeper, logger *slog.
 		return nil, err
 	}
 	h := &Hub{log: log, dir: dir, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
-	// It is only for show, and is about to be written anew.
-	h.published, _ = datadir.PublishedSources[Status](dir)
-	for _, s := range halted(slices.Clone(h.published)) {
-		// One that left no state, as after a mistyped URL, is forgotten. A failure
-		// belongs to its run: a source that is never run again must not show it for ever.
-		if len(states.of(s.Name)) > 0 {
-			if s.Error = ""; s.Phase == sources.PhaseFailed {
-				s.Phase = sources.PhaseStopped
-			}
+	if h.published, err = datadir.PublishedSources[Status](dir); err != nil {
+		_ = datadir.PublishSources(dir, h.published) // it is only for show: start it anew
+	}
+	// The states say which sources there are, so one that left none, as after a
+	// mistyped URL, is forgotten.
+	last := halted(slices.Clone(h.published))
+	for name, state := range states.current {
+		s := Status{Name: name}
+		if i := slices.IndexFunc(last, func(s Status) bool { return s.Name == name }); i >= 0 {
+			s = last[i]
+		}
+		// A failure belongs to its run: a source that is never run again must not
+		// show it for ever.
+		if s.Error = ""; s.Phase != sources.PhaseFinished {
+			s.Phase = sources.PhaseStopped
+		}
+		if len(state) > 0 {
 			h.earlier = append(h.earlier, s)
 		}
 	}

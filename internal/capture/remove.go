@@ -14,10 +14,8 @@ import (
 
 // Remove forgets a source that is not running.
 func (h *Hub) Remove(ctx context.Context, name string) error {
-	if len(h.states.of(name)) == 0 {
-		if err := find(h.Statuses(), name); err != nil {
-			return err
-		}
+	if err := find(h.Statuses(), name); err != nil {
+		return err
 	}
 	if err := postRemoval(h.dir, name); err != nil {
 		return err
