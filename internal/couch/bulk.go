@@ -85,13 +85,13 @@ func (c *Client) BulkGet(ctx context.Context, db string, refs []Ref, visit func(
 		count  int
 	)
 	err = c.call(ctx, http.MethodPost, path(db, "_bulk_get"), query, body, func(r io.Reader) error {
-		return readResults(r, func(dec *json.Decoder) error {
-			if err := result.read(dec); err != nil {
+		return readResults(r, func(s *stream) error {
+			if err := result.read(s); err != nil {
 				return err
 			}
 			count++
-			return visit(result.ID, result.leaves)
-		}, map[string]any{})
+			return visit(result.id, result.leaves)
+		}, nil)
 	})
 	if err == nil && count != len(refs) {
 		err = fmt.Errorf("the server answered for %d documents of %d", count, len(refs))
@@ -101,40 +101,60 @@ func (c *Client) BulkGet(ctx context.Context, db string, refs []Ref, visit func(
 
 // A bulkResult is the answer for one Ref. It reuses its buffers.
 type bulkResult struct {
-	failure
-	ID   string
-	Docs []struct {
-		OK    json.RawMessage
-		Error *failure
-	}
+	id     string
 	leaves []Doc
 }
 
-func (r *bulkResult) read(dec *json.Decoder) error {
-	for i := range r.Docs {
-		r.Docs[i].OK, r.Docs[i].Error = r.Docs[i].OK[:0], nil
-	}
-	*r = bulkResult{Docs: r.Docs[:0], leaves: r.leaves[:0]}
-	if err := errors.Join(dec.Decode(r), r.err()); err != nil {
-		return err
-	}
-	if r.ID == "" {
-		return errors.New("the server sent a document with no id")
-	}
-	for _, leaf := range r.Docs {
-		if leaf.Error != nil {
-			if string(leaf.Error.Error) == `"not_found"` {
-				continue
-			}
-			return fmt.Errorf("document %q: %.200s, %.200s", r.ID, leaf.Error.Error, leaf.Error.Reason)
+func (r *bulkResult) read(s *stream) error {
+	*r = bulkResult{leaves: r.leaves[:0]}
+	var failed failure
+	err := s.members(func(name []byte) error {
+		switch string(name) {
+		case "id":
+			return s.readString(&r.id)
+		case "docs":
+			return s.elements(func() error { return r.readLeaf(s) })
 		}
-		n := len(r.leaves)
-		r.leaves = slices.Grow(r.leaves, 1)[:n+1]
-		if err := r.leaves[n].Parse(leaf.OK); err != nil {
-			return fmt.Errorf("document %q: %w", r.ID, err)
-		}
+		return failed.read(s, name)
+	})
+	if err == nil && r.id == "" {
+		err = errors.New("the server sent a document with no id")
 	}
 	slices.SortFunc(r.leaves, byRank)
+	return failed.or(err)
+}
+
+// readLeaf consumes an element of "docs": a revision, or why there is none.
+func (r *bulkResult) readLeaf(s *stream) error {
+	answered := false
+	err := s.members(func(name []byte) error {
+		switch string(name) {
+		case "ok":
+			doc, err := s.value()
+			if err != nil {
+				return err
+			}
+			n := len(r.leaves)
+			r.leaves, answered = slices.Grow(r.leaves, 1)[:n+1], true
+			return r.leaves[n].Parse(doc)
+		case "error":
+			var why struct{ Error, Reason json.RawMessage }
+			if err := s.decode(&why); err != nil {
+				return err
+			}
+			if answered = string(why.Error) == `"not_found"`; !answered {
+				return fmt.Errorf("%.200s, %.200s", why.Error, why.Reason)
+			}
+			return nil
+		}
+		return s.skip()
+	})
+	if err == nil && !answered {
+		err = errors.New("the server sent neither a revision nor an error")
+	}
+	if err != nil {
+		return fmt.Errorf("document %q: %w", r.id, err)
+	}
 	return nil
 }
 

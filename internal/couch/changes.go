@@ -55,6 +55,10 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 	if q.Selector == "" {
 		// Working out a seq for each row would take most of the server's time.
 		query.Set("seq_interval", query.Get("limit"))
+		if !q.Docs && q.Wait == 0 {
+			// It then makes one write, not one a row. Ids are small enough to hold.
+			query.Set("buffer_response", "true")
+		}
 	} else {
 		query.Set("filter", "_selector")
 		method, body = http.MethodPost, []byte(`{"selector":`+q.Selector+`}`)
@@ -73,39 +77,26 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 }
 
 func readChanges(r io.Reader, q Query, visit func(Row) error) (Page, error) {
-	type change struct {
-		failure
-		Seq     Seq
-		ID      string
-		Deleted bool
-		Changes []struct{ Rev string }
-		Doc     json.RawMessage
-	}
 	var (
 		page    Page
 		pending *int64
 		row     change
 	)
-	err := readResults(r, func(dec *json.Decoder) error {
-		row = change{Changes: row.Changes[:0], Doc: row.Doc[:0]}
-		if err := errors.Join(dec.Decode(&row), row.err()); err != nil {
+	err := readResults(r, func(s *stream) error {
+		if err := row.read(s); err != nil {
 			return err
 		}
-		if row.ID == "" {
-			return errors.New("the server sent a change with no id")
-		}
 		page.Rows++
-		out := Row{ID: row.ID, Deleted: row.Deleted, Doc: row.Doc}
-		if len(row.Changes) > 0 {
-			out.Rev = row.Changes[0].Rev
-		}
-		return visit(out)
+		return visit(row.Row)
 	}, map[string]any{"last_seq": &page.Next, "pending": &pending})
 	if q.Selector != "" && page.Rows >= q.Limit {
 		// Once a filtered page is full, CouchDB 3.3 drops the next matches of
 		// each shard but goes on counting what does not match. Its last_seq
 		// is then past changes that it never sent. The last row's seq is not.
-		page.Next, pending = row.Seq, nil
+		page.Next, pending = "", nil
+		if err == nil && len(row.seq) > 0 {
+			err = json.Unmarshal(row.seq, &page.Next)
+		}
 	}
 	if err == nil && page.Next == "" {
 		err = errors.New("the server's answer has no last_seq")
@@ -113,4 +104,43 @@ func readChanges(r io.Reader, q Query, visit func(Row) error) (Page, error) {
 	// Not a comparison with update_seq: after a purge no row ever reaches that.
 	page.Last = page.Rows < q.Limit || pending != nil && *pending == 0
 	return page, err
+}
+
+// A change is a Row as it is read. It reuses its buffers.
+type change struct {
+	Row
+	seq []byte
+}
+
+func (c *change) read(s *stream) error {
+	*c = change{Row: Row{Doc: c.Doc[:0]}, seq: c.seq[:0]}
+	var failed failure
+	err := s.members(func(name []byte) error {
+		switch string(name) {
+		case "seq":
+			return s.readRaw(&c.seq)
+		case "id":
+			return s.readString(&c.ID)
+		case "deleted":
+			value, err := s.value()
+			c.Deleted = string(value) == "true"
+			return err
+		case "doc":
+			return s.readRaw(&c.Doc)
+		case "changes": // only the winner, under style=main_only
+			return s.elements(func() error {
+				return s.members(func(name []byte) error {
+					if string(name) != "rev" {
+						return s.skip()
+					}
+					return s.readString(&c.Rev)
+				})
+			})
+		}
+		return failed.read(s, name)
+	})
+	if err == nil && c.ID == "" {
+		err = errors.New("the server sent a change with no id")
+	}
+	return failed.or(err)
 }

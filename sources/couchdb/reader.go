@@ -15,7 +15,7 @@ import (
 const (
 	// flushBytes is how much of an answer a worker gathers before it passes
 	// that on. So memory does not depend on the size of a chunk.
-	flushBytes = 256 << 10
+	flushBytes = 64 << 10
 	// chunkBytes is the answer to aim for, which the server holds whole.
 	chunkBytes = 8 << 20
 	// fetchAttempts spares a snapshot from going back for each busy answer.
