@@ -9,7 +9,6 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/couch"
-	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/sources/couchdb"
 )
 
@@ -49,17 +48,16 @@ func (c Config) Validate() error {
 // resolve fills c from its URL, and returns the server.
 func (c *Config) resolve() (*couch.Endpoint, error) {
 	var p Config
-	endpoint, err := couch.Parse(c.URL, couch.Options{
+	endpoint, q, err := couch.Parse(c.URL, couch.Options{
 		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix, TLS: c.TLS,
 		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
-	}, func(q *params.Query) {
-		q.String("cursor_database", &p.CursorDatabase)
-		q.Bool("cloned", &p.Cloned)
 	})
 	if err == nil {
+		q.String("cursor_database", &p.CursorDatabase)
+		q.Bool("cloned", &p.Cloned)
 		c.Cloned = c.Cloned || p.Cloned
 		c.CursorDatabase = cmp.Or(c.CursorDatabase, p.CursorDatabase, endpoint.Database, "walrill")
-		err = couch.CheckName(c.CursorDatabase)
+		err = cmp.Or(q.Err(), couch.CheckName(c.CursorDatabase))
 	}
 	if err == nil && c.Name == "" {
 		err = errors.New("the Config has no Name; set it to the consumer's name")

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
-
-	"github.com/walrill/walrill/internal/params"
 )
 
 func TestTruncatedPageNeverPasses(t *testing.T) {
@@ -76,7 +74,7 @@ func FuzzShards(f *testing.F) {
 
 func TestDatabaseInURL(t *testing.T) {
 	for path, want := range map[string]string{"": "", "/": "", "/a/": "a", "/a/b": "a/b", "/a%2F": "a/", "/a+$(b)%2f/": "a+$(b)/"} {
-		e, err := Parse("couchdb://host"+path, Options{}, func(*params.Query) {})
+		e, _, err := Parse("couchdb://host"+path, Options{})
 		if err != nil || e.Database != want {
 			t.Errorf("%q gave %+v, %v; want %q", path, e, err, want)
 		}

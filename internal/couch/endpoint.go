@@ -48,12 +48,12 @@ type Endpoint struct {
 	current atomic.Int64
 }
 
-// Parse reads a URL. What is set in o wins over its parameters. The caller
-// reads its own parameters in more.
-func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
+// Parse reads a URL. What is set in o wins over its parameters. It leaves the
+// caller's own in the Query, whose Err also reports mistakes in those read here.
+func Parse(raw string, o Options) (*Endpoint, *params.Query, error) {
 	u, err := params.ParseURL(raw, "couchdb", "couchdbs")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var p Options
 	var files tlsconfig.Files
@@ -65,10 +65,6 @@ func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
 	q.Duration("connect_timeout", &p.ConnectTimeout)
 	q.Duration("request_timeout", &p.RequestTimeout)
 	q.Duration("stall_timeout", &p.StallTimeout)
-	more(q)
-	if err := q.Err(); err != nil {
-		return nil, err
-	}
 	if len(o.Nodes) > 0 {
 		p.Nodes = o.Nodes
 	}
@@ -89,11 +85,11 @@ func Parse(raw string, o Options, more func(*params.Query)) (*Endpoint, error) {
 	for _, node := range slices.Concat([]string{u.Host}, p.Nodes) {
 		addr, err := address(node, cmp.Or(u.Port(), port))
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		e.Nodes = append(e.Nodes, addr)
 	}
-	return e, e.validate()
+	return e, q, e.validate()
 }
 
 func address(node, defaultPort string) (string, error) {

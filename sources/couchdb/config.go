@@ -7,13 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/walrill/walrill/internal/couch"
 	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -109,13 +109,14 @@ func (c Config) Validate() error {
 
 // resolve fills c from its URL and with the defaults.
 func (c Config) resolve() (Config, *couch.Endpoint, error) {
-	var p Config
-	endpoint, err := couch.Parse(c.URL, couch.Options{
+	endpoint, q, err := couch.Parse(c.URL, couch.Options{
 		Auth: string(c.Auth), Nodes: c.Nodes, PathPrefix: c.PathPrefix, TLS: c.TLS,
 		ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout, StallTimeout: c.StallTimeout,
-	}, p.read)
+	})
 	if err == nil {
-		c.merge(p)
+		err = errors.Join(c.fill(q), q.Err())
+	}
+	if err == nil {
 		err = errors.Join(c.check(endpoint), c.checkTables(endpoint.Database))
 	}
 	if err != nil {
@@ -127,63 +128,40 @@ func (c Config) resolve() (Config, *couch.Endpoint, error) {
 	return c, endpoint, nil
 }
 
-func snapshotModes() []sources.SnapshotMode {
-	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
-}
+func (c *Config) fill(q *params.Query) error {
+	var p Config
+	q.String("selector", &p.Selector)
+	params.Choice(q, "absent_fields", &p.AbsentFields, AbsentNull, AbsentKeep)
+	q.Bool("include_rev", &p.IncludeRev)
+	q.Int("sample_rows", &p.SampleRows)
+	q.Int("page_rows", &p.PageRows)
+	q.Duration("poll_timeout", &p.PollTimeout)
+	q.Duration("discover_interval", &p.DiscoverInterval)
 
-func (c *Config) read(q *params.Query) {
-	q.List("tables", (*[]string)(&c.Tables))
-	q.String("selector", &c.Selector)
-	q.Map("where", &c.Where)
-	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
-	params.Choice(q, "absent_fields", &c.AbsentFields, AbsentNull, AbsentKeep)
-	q.Bool("include_rev", &c.IncludeRev)
-	q.Int("sample_rows", &c.SampleRows)
-	q.Int("snapshot_readers", &c.SnapshotReaders)
-	q.Int("chunk_rows", &c.ChunkRows)
-	q.Int("page_rows", &c.PageRows)
-	q.Duration("poll_timeout", &c.PollTimeout)
-	q.Duration("discover_interval", &c.DiscoverInterval)
-	q.Duration("heartbeat", &c.Heartbeat)
-}
-
-func (c *Config) merge(p Config) {
-	if len(c.Tables) == 0 {
-		c.Tables = p.Tables
-	}
-	if len(c.Where) == 0 {
-		c.Where = p.Where
-	}
 	c.Selector = cmp.Or(c.Selector, p.Selector)
-	c.Snapshot = cmp.Or(c.Snapshot, p.Snapshot, sources.SnapshotInitial)
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, p.OnLostHistory, sources.LossReload)
 	c.AbsentFields = cmp.Or(c.AbsentFields, p.AbsentFields, AbsentNull)
 	c.IncludeRev = c.IncludeRev || p.IncludeRev
 	c.SampleRows = cmp.Or(c.SampleRows, p.SampleRows, 1000)
-	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, p.SnapshotReaders, 8)
-	c.ChunkRows = cmp.Or(c.ChunkRows, p.ChunkRows, 1000)
 	c.PageRows = cmp.Or(c.PageRows, p.PageRows, 5000)
 	c.PollTimeout = cmp.Or(c.PollTimeout, p.PollTimeout, time.Second)
 	c.DiscoverInterval = cmp.Or(c.DiscoverInterval, p.DiscoverInterval, 10*time.Second)
-	c.Heartbeat = cmp.Or(c.Heartbeat, p.Heartbeat)
+	return sourcekit.Settings{
+		Tables: &c.Tables, Where: &c.Where, Snapshot: &c.Snapshot, SnapshotReaders: &c.SnapshotReaders,
+		ChunkRows: &c.ChunkRows, OnLostHistory: &c.OnLostHistory, Heartbeat: &c.Heartbeat,
+	}.Fill(q, sourcekit.Defaults{SnapshotReaders: 8, ChunkRows: 1000})
 }
 
 func (c *Config) check(e *couch.Endpoint) error {
 	const mostRows, mostReaders = 1_000_000, 256
 	switch {
-	case !slices.Contains(snapshotModes(), c.Snapshot):
-		return fmt.Errorf("snapshot is %q; it must be one of %q", c.Snapshot, snapshotModes())
-	case c.OnLostHistory != sources.LossReload && c.OnLostHistory != sources.LossFail:
-		return fmt.Errorf("on_lost_history is %q; it must be reload or fail", c.OnLostHistory)
 	case c.AbsentFields != AbsentNull && c.AbsentFields != AbsentKeep:
 		return fmt.Errorf("absent_fields is %q; it must be null or keep", c.AbsentFields)
 	case min(c.SampleRows, c.ChunkRows, c.PageRows) < 1, max(c.SampleRows, c.ChunkRows, c.PageRows) > mostRows:
 		return fmt.Errorf("sample_rows, chunk_rows and page_rows must be from 1 to %d", mostRows)
 	case c.SnapshotReaders < 1 || c.SnapshotReaders > mostReaders:
 		return fmt.Errorf("snapshot_readers must be from 1 to %d", mostReaders)
-	case min(c.PollTimeout, c.DiscoverInterval, c.Heartbeat) < 0:
-		return errors.New("poll_timeout, discover_interval and heartbeat cannot be negative")
+	case min(c.PollTimeout, c.DiscoverInterval) < 0:
+		return errors.New("poll_timeout and discover_interval cannot be negative")
 	case c.PollTimeout >= e.RequestTimeout:
 		return fmt.Errorf("poll_timeout (%v) must be shorter than request_timeout (%v)", c.PollTimeout, e.RequestTimeout)
 	case c.Selector != "":
@@ -247,13 +225,8 @@ func (c *Config) selector(db string) string {
 }
 
 // selectorIn joins the selectors whose pattern matches db.
-func selectorIn(where map[string]string, db string) (selector string) {
-	for _, pattern := range slices.Sorted(maps.Keys(where)) {
-		if (sources.Tables{pattern}).Match(db) {
-			selector = allOf(selector, where[pattern])
-		}
-	}
-	return selector
+func selectorIn(where map[string]string, db string) string {
+	return allOf(sourcekit.Matching(where, db)...)
 }
 
 // allOf joins valid or empty selectors. The result has no needless space, so

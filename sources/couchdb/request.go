@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -13,11 +14,6 @@ import (
 func (s *Source) Accept(r sources.Request) error {
 	if s.invalid != nil {
 		return s.invalid
-	}
-	switch r.Action {
-	case "", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume:
-	default:
-		return fmt.Errorf("couchdb: %q is not start, stop, pause or resume", r.Action)
 	}
 	for _, db := range r.Tables {
 		if !isPattern(db) && !s.config.Tables.Match(db) {
@@ -36,9 +32,16 @@ func (c *capture) take(ctx context.Context, r sources.Request, names []string) e
 	state := c.log.State()
 	batch := sources.Batch{Put: sources.State{}, Handled: r.ID}
 	// The databases found since names was listed count too.
-	for _, db := range known(state) {
+	captured := slices.DeleteFunc(known(state), func(db string) bool {
 		_, listed := slices.BinarySearch(names, db)
-		if !r.Tables.Match(db) || !listed && !c.config.finds(db) {
+		return !listed && !c.config.finds(db)
+	})
+	admitted, err := sourcekit.Admit(ctx, c.log, r, captured)
+	if err != nil {
+		return err
+	}
+	for _, db := range captured {
+		if !admitted || !r.Tables.Match(db) {
 			continue
 		}
 		var saved checkpoint
@@ -50,12 +53,7 @@ func (c *capture) take(ctx context.Context, r sources.Request, names []string) e
 		}
 		batch.Put[checkpointKey+db] = encode(saved)
 	}
-	if len(batch.Put) == 0 {
-		if err := c.warn(ctx, fmt.Sprintf("a snapshot request for %q matches no database", r.Tables)); err != nil {
-			return err
-		}
-	}
-	_, err := c.log.Commit(ctx, batch)
+	_, err = c.log.Commit(ctx, batch)
 	return err
 }
 

@@ -117,6 +117,9 @@ func TestRequests(t *testing.T) {
 	r.request(sources.Request{Where: map[string]string{"*": `{"$bad":1}`}})
 	r.hears("refuses its selector")
 	r.expect("")
+	r.request(sources.Request{Where: map[string]string{"typo*": `{"_id":"a2"}`}})
+	r.hears("snapshot refused")
+	r.expect("")
 
 	for want, bad := range map[string]sources.Request{
 		"not captured": {Tables: sources.Tables{"other"}},

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/walrill/walrill/internal/params"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/internal/verticadb"
 	"github.com/walrill/walrill/sources"
 )
@@ -115,65 +117,56 @@ func (c Config) resolve() (*settings, error) {
 	if err != nil {
 		return nil, err
 	}
-	u, err := readParameters(q)
-	if err != nil {
+	if err := cmp.Or(c.fill(q), c.check()); err != nil {
 		return nil, err
 	}
-	if len(c.Tables) == 0 {
-		c.Tables = u.Tables
-	}
+	c.SnapshotReaders = min(c.SnapshotReaders, c.MaxSessions)
+	return &settings{c, endpoint}, nil
+}
+
+// fill sets what c leaves out from q, or else to its default.
+func (c *Config) fill(q *params.Query) error {
+	shared := sourcekit.Settings{
+		Tables: &c.Tables, Where: &c.Where, Snapshot: &c.Snapshot, SnapshotReaders: &c.SnapshotReaders,
+		ChunkRows: &c.ChunkRows, OnLostHistory: &c.OnLostHistory, Heartbeat: &c.Heartbeat,
+	}.Fill(q, sourcekit.Defaults{SnapshotReaders: 4, ChunkRows: math.MaxInt32})
+	u, err := readParameters(q)
 	if len(c.SnapshotOnly) == 0 {
 		c.SnapshotOnly = u.SnapshotOnly
 	}
-	c.Key, c.Where, c.Ranges = merge(u.Key, c.Key), merge(u.Where, c.Where), merge(u.Ranges, c.Ranges)
-	c.PollIntervals = merge(u.PollIntervals, c.PollIntervals)
+	c.Key, c.Ranges = sourcekit.Merge(u.Key, c.Key), sourcekit.Merge(u.Ranges, c.Ranges)
+	c.PollIntervals = sourcekit.Merge(u.PollIntervals, c.PollIntervals)
 	c.TechnicalFields, c.NoPool = c.TechnicalFields || u.TechnicalFields, c.NoPool || u.NoPool
-	c.Snapshot = cmp.Or(c.Snapshot, u.Snapshot, sources.SnapshotInitial)
-	c.SnapshotReaders = cmp.Or(c.SnapshotReaders, u.SnapshotReaders, 4)
 	c.ChunkBytes = cmp.Or(c.ChunkBytes, u.ChunkBytes, 8<<20)
-	c.ChunkRows = cmp.Or(c.ChunkRows, u.ChunkRows, 1<<31-1)
 	c.DeleteKeys = cmp.Or(c.DeleteKeys, u.DeleteKeys, 1_000_000)
 	c.PollInterval = cmp.Or(c.PollInterval, u.PollInterval, 500*time.Millisecond)
 	c.AuditInterval = cmp.Or(c.AuditInterval, u.AuditInterval, 10*time.Second)
 	c.ContentAuditInterval = cmp.Or(c.ContentAuditInterval, u.ContentAuditInterval, time.Hour)
-	c.Heartbeat = cmp.Or(c.Heartbeat, u.Heartbeat)
-	c.OnLostHistory = cmp.Or(c.OnLostHistory, u.OnLostHistory, sources.LossReload)
 	c.MinHistoryRetention = cmp.Or(c.MinHistoryRetention, u.MinHistoryRetention)
 	c.MaxSessions = cmp.Or(c.MaxSessions, u.MaxSessions, 100)
 	c.StallTimeout = cmp.Or(c.StallTimeout, u.StallTimeout, 30*time.Second)
-	c.SnapshotReaders = min(c.SnapshotReaders, c.MaxSessions)
-	return &settings{c, endpoint}, c.check()
+	return errors.Join(err, shared)
 }
 
-func snapshotModes() []sources.SnapshotMode {
-	return []sources.SnapshotMode{sources.SnapshotInitial, sources.SnapshotAlways, sources.SnapshotInitialOnly, sources.SnapshotNever}
-}
-
+// readParameters reads those that only this source has, which are the last.
 func readParameters(q *params.Query) (Config, error) {
 	c := Config{
 		Key: map[string][]string{}, Ranges: map[string]Ranges{}, PollIntervals: map[string]time.Duration{},
 		MinHistoryRetention: time.Hour,
 	}
 	var keys, ranges, intervals map[string]string
-	q.List("tables", (*[]string)(&c.Tables))
 	q.List("snapshot_only", (*[]string)(&c.SnapshotOnly))
 	q.Map("key", &keys)
-	q.Map("where", &c.Where)
 	q.Map("ranges", &ranges)
 	q.Map("poll_intervals", &intervals)
 	q.Bool("technical_fields", &c.TechnicalFields)
 	q.Bool("no_pool", &c.NoPool)
-	params.Choice(q, "snapshot", &c.Snapshot, snapshotModes()...)
-	params.Choice(q, "on_lost_history", &c.OnLostHistory, sources.LossReload, sources.LossFail)
-	q.Int("snapshot_readers", &c.SnapshotReaders)
 	q.Size("chunk_bytes", &c.ChunkBytes)
-	q.Int("chunk_rows", &c.ChunkRows)
 	q.Int("delete_keys", &c.DeleteKeys)
 	q.Int("max_sessions", &c.MaxSessions)
 	q.Duration("poll_interval", &c.PollInterval)
 	q.Duration("audit_interval", &c.AuditInterval)
 	q.Duration("content_audit_interval", &c.ContentAuditInterval)
-	q.Duration("heartbeat", &c.Heartbeat)
 	q.Duration("min_history_retention", &c.MinHistoryRetention)
 	q.Duration("stall_timeout", &c.StallTimeout)
 
@@ -194,25 +187,11 @@ func readParameters(q *params.Query) (Config, error) {
 	return c, errors.Join(errs...)
 }
 
-func merge[V any](base, over map[string]V) map[string]V {
-	merged := map[string]V{}
-	maps.Copy(merged, base)
-	maps.Copy(merged, over)
-	return merged
-}
-
-func (c Config) check() error {
+func (c *Config) check() error {
 	var errs []error
 	refuse := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
-	if min(c.SnapshotReaders, c.ChunkRows, c.DeleteKeys) < 0 || c.ChunkBytes < 0 ||
-		min(c.PollInterval, c.AuditInterval, c.ContentAuditInterval, c.Heartbeat, c.StallTimeout) < 0 {
+	if min(c.MaxSessions, c.DeleteKeys) < 0 || c.ChunkBytes < 0 || min(c.PollInterval, c.AuditInterval, c.ContentAuditInterval, c.StallTimeout) < 0 {
 		refuse("counts, sizes and intervals cannot be negative")
-	}
-	if !slices.Contains(snapshotModes(), c.Snapshot) {
-		refuse("snapshot: %q is not one of %q", c.Snapshot, snapshotModes())
-	}
-	if c.OnLostHistory != sources.LossReload && c.OnLostHistory != sources.LossFail {
-		refuse("on_lost_history: %q is neither reload nor fail", c.OnLostHistory)
 	}
 	for table, key := range c.Key {
 		if len(key) == 0 {

@@ -3,9 +3,9 @@ package vertica
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/internal/verticadb"
 	"github.com/walrill/walrill/sources"
 )
@@ -26,9 +26,6 @@ func (r reread) running() bool { return r.Active && !r.Paused }
 // Accept implements [sources.Snapshotter]. Stop, pause and resume apply to
 // incremental snapshots.
 func (s *Source) Accept(r sources.Request) error {
-	if !slices.Contains([]sources.Action{"", sources.ActionStart, sources.ActionStop, sources.ActionPause, sources.ActionResume}, r.Action) {
-		return fmt.Errorf("%q is no action of a snapshot", r.Action)
-	}
 	for table, condition := range r.Where {
 		if err := checkCondition(condition, false); err != nil {
 			return fmt.Errorf("the condition for %s: %w", table, err)
@@ -39,10 +36,14 @@ func (s *Source) Accept(r sources.Request) error {
 
 // handle notes in each table's position what a request asks of it.
 func (r *run) handle(ctx context.Context, req sources.Request) error {
+	admitted, err := r.admit(ctx, req)
+	if err != nil {
+		return err
+	}
 	moved := positions{}
 	for _, t := range r.tables {
 		p := r.positions[t.id()]
-		if len(req.Tables) > 0 && !selects(req.Tables, t.name) {
+		if !admitted || len(req.Tables) > 0 && !selects(req.Tables, t.name) {
 			continue
 		}
 		where := and(matching(req.Where, t.name)...)
@@ -59,12 +60,23 @@ func (r *run) handle(ctx context.Context, req sources.Request) error {
 		}
 		moved[t.id()] = p
 	}
-	if len(moved) == 0 {
-		if err := r.warn(ctx, fmt.Sprintf("a snapshot request for %q selects no table that is captured", req.Tables)); err != nil {
-			return err
-		}
-	}
 	return r.save(ctx, r.log, moved, sources.Batch{Handled: req.ID})
+}
+
+// admit is [sourcekit.Admit] without regard to case.
+func (r *run) admit(ctx context.Context, req sources.Request) (bool, error) {
+	folded := sources.Request{Where: map[string]string{}}
+	for _, pattern := range req.Tables {
+		folded.Tables = append(folded.Tables, verticadb.Fold(pattern))
+	}
+	for pattern, condition := range req.Where {
+		folded.Where[verticadb.Fold(pattern)] = condition
+	}
+	var captured []string
+	for _, t := range r.tables {
+		captured = append(captured, t.id())
+	}
+	return sourcekit.Admit(ctx, r.log, folded, captured)
 }
 
 // rereading returns the first table with a reread to go on with, or nil.

@@ -178,6 +178,25 @@ func TestSnapshotModes(t *testing.T) {
 	}
 }
 
+func TestAlwaysCopiesAgainAfterAFailedCapture(t *testing.T) {
+	f := newFixture(t, verticatest.Any(t), "snapshot=always", createT, fillT)
+	source := New(f.config())
+	for _, want := range []int{2, 3} { // the second time with a truncate
+		f.log.crashIn = 0
+		ended := make(chan error)
+		go func() { ended <- source.Run(t.Context(), f.log) }()
+		<-f.log.moved
+		if changes, _ := f.take(); len(changes) != want {
+			t.Errorf("got %d changes, want %d", len(changes), want)
+		}
+		f.log.locked(func() { f.log.crashIn = 1 })
+		f.log.requests <- sources.Request{Incremental: true}
+		if err := <-ended; !errors.Is(err, errCrash) {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestRequests(t *testing.T) {
 	f := newFixture(t, verticatest.Any(t), "chunk_rows=1&snapshot_readers=1", createT, fillT)
 	f.next()
@@ -190,7 +209,9 @@ func TestRequests(t *testing.T) {
 	ask(sources.Request{Incremental: true}, "", read1, read2)
 	ask(sources.Request{Where: map[string]string{"t": "id = 2"}}, "", read2)
 	ask(sources.Request{Where: map[string]string{"t": "nothing = 2"}}, "given up")
-	ask(sources.Request{Tables: sources.Tables{"other"}}, "selects no table")
+	ask(sources.Request{Tables: sources.Tables{"other"}}, "matches no captured table")
+	ask(sources.Request{Where: map[string]string{"typo": "id = 2"}}, "snapshot refused")
+	ask(sources.Request{Tables: sources.Tables{"T"}, Where: map[string]string{"T": "id = 2"}}, "", read2)
 
 	f.stop()
 	f.log.requests <- sources.Request{Incremental: true}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/internal/verticadb"
 	"github.com/walrill/walrill/sources"
 )
@@ -78,7 +79,7 @@ type committer interface {
 
 // save commits b together with the positions that have moved.
 func (r *run) save(ctx context.Context, to committer, moved positions, b sources.Batch) error {
-	b.Put = merge(b.Put, nil)
+	b.Put = sourcekit.Merge(b.Put, nil)
 	for name, p := range moved {
 		b.Put[tablePrefix+name], _ = json.Marshal(p) // plain data cannot fail
 	}
