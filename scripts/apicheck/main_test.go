@@ -26,6 +26,7 @@ type handle struct{}
 func (*handle) Close() {}
 type Config struct { Size int; Out io.Writer; hidden int }
 type Sink interface { Put() }
+type Log interface { inner.Sealed; Commit() }
 type Stats = inner.Stats
 type Box[K comparable, V any] struct{ Items map[K]V }
 func (b *Box[K, V]) Get(k K) V { return b.Items[k] }
@@ -36,6 +37,7 @@ var Default int
 -- internal/inner/inner.go --
 package inner
 type Stats struct{ Count int }
+type Sealed interface{ sealed() }
 func Inner() {}
 -- examples/lib/lib.go --
 package lib
@@ -99,6 +101,7 @@ func TestCheck(t *testing.T) {
 
 		{"func Gone() {}", "func Gone() {}\nfunc Added() {}", ""},
 		{"Size int;", "Size, More int;", ""},
+		{"Commit() }", "Commit(); Abort() }", ""},
 		{"Open(name", "Open(path", ""},
 		{"func private() {}", "", ""},
 		{"func Inner() {}", "", ""},
