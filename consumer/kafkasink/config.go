@@ -19,8 +19,8 @@ import (
 	"github.com/walrill/walrill/internal/topic"
 )
 
-// Config says where and how to send. Each field after Name is also a parameter
-// of the URL, in snake case; a field that is set wins.
+// Config says where and how to send. Each field but URL, Name and TLS is also a
+// parameter of the URL, in snake_case; a field that is set wins.
 type Config struct {
 	// URL is kafka://[user:password@]host:9092. The parameter tls turns TLS on,
 	// as do tls_ca, tls_cert and tls_key.

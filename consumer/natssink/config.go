@@ -14,8 +14,8 @@ import (
 	"github.com/walrill/walrill/internal/topic"
 )
 
-// Config says where and how to send. Each field after Name is also a parameter
-// of the URL, in snake case; a field that is set wins.
+// Config says where and how to send. Each field but URL, Name and TLS is also a
+// parameter of the URL, in snake_case; a field that is set wins.
 type Config struct {
 	// URL is nats://[user:password@ or token@]host:4222. The parameter tls turns
 	// TLS on, as do tls_ca, tls_cert and tls_key.

@@ -5,6 +5,7 @@ package jsonx
 import (
 	"encoding/base64"
 	"math"
+	"math/bits"
 	"strconv"
 	"unicode/utf8"
 )
@@ -16,6 +17,16 @@ func AppendString[T string | []byte](dst []byte, s T) []byte {
 	dst = append(dst, '"')
 	start := 0
 	for i := 0; i < len(s); {
+		if i+8 <= len(s) && s[i] < utf8.RuneSelf {
+			w := s[i : i+8] // the compiler makes one load of these
+			special := specials(uint64(w[0]) | uint64(w[1])<<8 | uint64(w[2])<<16 | uint64(w[3])<<24 |
+				uint64(w[4])<<32 | uint64(w[5])<<40 | uint64(w[6])<<48 | uint64(w[7])<<56)
+			if special == 0 {
+				i += 8
+				continue
+			}
+			i += bits.TrailingZeros64(special) / 8
+		}
 		c := s[i]
 		if c >= ' ' && c < utf8.RuneSelf && c != '"' && c != '\\' {
 			i++
@@ -55,7 +66,7 @@ func AppendBytes(dst, b []byte) []byte {
 
 // AppendFloat appends the shortest number that reads back as f, a float of 32
 // or 64 bits, or the string "NaN", "Infinity" or "-Infinity".
-func AppendFloat(dst []byte, f float64, bits int) []byte {
+func AppendFloat(dst []byte, f float64, size int) []byte {
 	switch abs := math.Abs(f); {
 	case math.IsNaN(f):
 		return append(dst, `"NaN"`...)
@@ -64,8 +75,8 @@ func AppendFloat(dst []byte, f float64, bits int) []byte {
 	case math.IsInf(f, -1):
 		return append(dst, `"-Infinity"`...)
 	case abs != 0 && (abs < 1e-6 || abs >= 1e21):
-		return strconv.AppendFloat(dst, f, 'e', -1, bits)
+		return strconv.AppendFloat(dst, f, 'e', -1, size)
 	default:
-		return strconv.AppendFloat(dst, f, 'f', -1, bits)
+		return strconv.AppendFloat(dst, f, 'f', -1, size)
 	}
 }

@@ -112,13 +112,16 @@ func at(b []byte, i int) byte {
 	return 0
 }
 
+// specials looks at eight bytes at once. The lowest high bit set marks the
+// first quote, backslash, control character or byte outside ASCII.
+func specials(w uint64) uint64 {
+	return (w | (w - ones*' ') | ((w ^ ones*'"') - ones) | ((w ^ ones*'\\') - ones)) & highs
+}
+
 func scanString(b []byte, i int) int {
 	for i++; i < len(b); {
 		if i+8 <= len(b) {
-			// Eight bytes at once: the lowest high bit set marks the first
-			// quote, backslash, control character or byte outside ASCII.
-			w := binary.LittleEndian.Uint64(b[i:])
-			special := (w | (w - ones*' ') | ((w ^ ones*'"') - ones) | ((w ^ ones*'\\') - ones)) & highs
+			special := specials(binary.LittleEndian.Uint64(b[i:]))
 			if special == 0 {
 				i += 8
 				continue

@@ -4,12 +4,18 @@ import (
 	"encoding/json"
 	"math"
 	"reflect"
+	"strings"
 	"testing"
 )
 
 // encoding/json is the oracle for all of these.
 
 func FuzzAppendString(f *testing.F) {
+	for i := range 17 {
+		for _, special := range []string{`"`, `\`, "\x1f", "é", "\xff"} {
+			f.Add(strings.Repeat("a", i) + special + "!#[]~\x7f 0123456789")
+		}
+	}
 	f.Add("plain \" \\ \n \r \t \x00 \x1f é \ufffd 😀 \xff \xe2\x82")
 	f.Fuzz(func(t *testing.T, s string) {
 		var got string
