@@ -49,13 +49,14 @@ func TestSoak(t *testing.T) {
 		p.start()
 	}
 	// With the first snapshots done, every ledger entry must arrive as an insert.
-	r.must(r.retry(time.Now().Add(patience), r.atRest))
+	r.must(r.awaitRest())
 
 	samples := &sampler{samples: map[series][]float64{}}
 	r.torment(samples)
 
+	r.report("host", "every source streams, every consumer is online", r.awaitRest())
 	r.verifyTargets()
-	r.report("host", "every source streams, every consumer is online", r.retry(time.Now().Add(patience), r.atRest))
+	r.must(r.awaitRest()) // for what came during that
 	for _, p := range r.processes {
 		p.end(syscall.SIGTERM)
 		r.must(p.loggedError())

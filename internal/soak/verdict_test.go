@@ -1,10 +1,15 @@
 package soak
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/sources"
 )
 
 // report prints one row of the final table.
@@ -17,8 +22,8 @@ func (r *rig) report(subject, finding string, err error) {
 	fmt.Printf("%-4s  %-34s  %s\n", verdict, subject, finding)
 }
 
-// verifyTargets gives the running processes time to catch up. They are not
-// started again for it, which would cure one that is stuck.
+// verifyTargets tries for a while, since a source or an apply may be behind.
+// No process is started again for it, which would cure one that is stuck.
 func (r *rig) verifyTargets() {
 	deadline := time.Now().Add(patience)
 	for _, target := range r.targets {
@@ -34,22 +39,35 @@ func (r *rig) verifyTargets() {
 	}
 }
 
-// atRest returns what keeps the host from having nothing to do.
-func (r *rig) atRest() error {
-	stats, err := r.stats()
-	if err != nil {
-		return err
+// awaitRest waits until the host has nothing to do, for as long as its
+// consumers keep getting further.
+func (r *rig) awaitRest() error {
+	var furthest walrill.Position
+	for deadline := time.Now().Add(patience); ; r.sleepUntil(time.Now().Add(time.Second)) {
+		stats, err := r.stats()
+		if err = cmp.Or(err, r.atRest(stats)); err == nil || time.Now().After(deadline) {
+			return err
+		}
+		if len(stats.Consumers) > 0 {
+			last := slices.MinFunc(stats.Consumers, func(a, b walrill.ConsumerStats) int { return cmp.Compare(a.Position, b.Position) })
+			if last.Position > furthest && last.LagBytes > 0 {
+				furthest, deadline = last.Position, time.Now().Add(patience)
+			}
+		}
 	}
+}
+
+func (r *rig) atRest(stats walrill.Stats) error {
 	if len(stats.Sources) != len(r.sources) || len(stats.Consumers) != len(r.consumers) {
 		return fmt.Errorf("it has %d sources and %d consumers", len(stats.Sources), len(stats.Consumers))
 	}
 	for _, s := range stats.Sources {
-		if fmt.Sprint(s.Phase) != "STREAMING" || s.Requests > 0 {
+		if s.Phase != sources.PhaseStreaming || s.Requests > 0 {
 			return fmt.Errorf("source %s is %v, with %d requests %s", s.Name, s.Phase, s.Requests, s.Error)
 		}
 	}
 	for _, c := range stats.Consumers {
-		if fmt.Sprint(c.Mode) != "ONLINE" || c.LagBytes > 0 {
+		if c.Mode != walrill.ModeOnline || c.LagBytes > 0 {
 			return fmt.Errorf("consumer %s is %v, and %d bytes behind %s", c.Name, c.Mode, c.LagBytes, c.Error)
 		}
 	}
