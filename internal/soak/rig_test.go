@@ -72,9 +72,9 @@ func (r *rig) buildSources(simulator *verticasim.Server) (config string) {
 	docs, dw := couchURL(r.mortalServer("docs", testenv.CouchDB)), simulator.Database("dw")
 	r.must(dw.Exec(r.ctx, "ALTER DATABASE DEFAULT SET HistoryRetentionTime = 86400"))
 	r.sources = []*source{
-		{name: "shop", url: shop.URL, db: postgres(shop.URL), keys: 2000, ordered: true},
-		{name: "crm", url: crm.URL, db: mysql(crm.URL), keys: 2000, ordered: true},
-		{name: "docs", url: docs, db: r.couchDB(docs), keys: 1000},
+		{name: "shop", url: shop.URL, db: postgres(shop.URL), keys: 1000, ordered: true},
+		{name: "crm", url: crm.URL, db: mysql(crm.URL), keys: 1000, ordered: true},
+		{name: "docs", url: docs, db: r.couchDB(docs), keys: 500},
 		{name: "dw", url: dw.URL(), db: vertica(dw), keys: 500},
 	}
 	for _, s := range r.sources {

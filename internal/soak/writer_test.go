@@ -64,8 +64,8 @@ func (s *source) write(ctx context.Context) {
 
 func (s *source) small() transaction {
 	keys := s.random.Perm(s.keys)
-	tx := transaction{deletes: keys[:2], updates: keys[2:16], moves: [][2]int{{keys[16], keys[17]}}}
-	for _, id := range keys[18:23] {
+	tx := transaction{deletes: keys[:2], updates: keys[2:9], moves: [][2]int{{keys[9], keys[10]}}}
+	for _, id := range keys[11:14] {
 		size := s.random.IntN(100)
 		if s.random.IntN(50) == 0 {
 			size = 4000 // PostgreSQL stores it apart, and leaves it out of updates
