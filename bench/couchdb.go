@@ -195,7 +195,7 @@ func couchBareSnapshot(r *harness.Run) (float64, error) {
 		page := couchPage{LastSeq: "0"}
 		for listed := 0; listed < couchDocs(r); listed += len(page.Results) {
 			page.Results = nil
-			if err := couchCall(ctx, client, "GET", couchURL("large/_changes?limit=10000&seq_interval=10000&since="+page.LastSeq), nil, &page); err != nil {
+			if err := couchCall(ctx, client, "GET", couchURL("large/_changes?limit=5000&seq_interval=5000&since="+page.LastSeq), nil, &page); err != nil {
 				return errors.Join(group.Wait(), err)
 			}
 			for refs := range slices.Chunk(page.Results, 1000) {

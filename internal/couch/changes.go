@@ -55,10 +55,6 @@ func (c *Client) Changes(ctx context.Context, db string, q Query, visit func(Row
 	if q.Selector == "" {
 		// Working out a seq for each row would take most of the server's time.
 		query.Set("seq_interval", query.Get("limit"))
-		if !q.Docs && q.Wait == 0 {
-			// It then makes one write, not one a row. Ids are small enough to hold.
-			query.Set("buffer_response", "true")
-		}
 	} else {
 		query.Set("filter", "_selector")
 		method, body = http.MethodPost, []byte(`{"selector":`+q.Selector+`}`)

@@ -11,7 +11,7 @@
 // (state.go) is an epoch P, with the count and the checksums of its rows at P.
 //
 // A survey (survey.go) counts and sums a table by hash bucket of its key. It
-// sizes the pages that are read, and each page must add up to its survey:
+// sizes the chunks that are read, and each chunk must add up to its survey:
 // TRUNCATE and the partition functions rewrite the past without any error.
 //
 // A window (window.go) is the net change from P to the latest epoch E. If the

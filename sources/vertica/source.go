@@ -27,7 +27,7 @@ func New(config Config) *Source {
 	return &Source{settings: s, err: sources.Permanent(err)}
 }
 
-// Run implements [sources.Source].
+// Run captures until ctx ends. The engine calls it.
 func (s *Source) Run(ctx context.Context, log sources.Log) error {
 	if s.err != nil {
 		return s.err
@@ -70,7 +70,7 @@ func (s *Source) inspect(ctx context.Context, only sources.Tables, f func(*datab
 	return f(d, tables)
 }
 
-// Tables implements [sources.Scanner].
+// Tables lists the tables that the source selects.
 func (s *Source) Tables(ctx context.Context) (list []sources.Table, err error) {
 	err = s.inspect(ctx, nil, func(_ *database, tables []*table) error {
 		for _, t := range tables {
@@ -83,12 +83,12 @@ func (s *Source) Tables(ctx context.Context) (list []sources.Table, err error) {
 	return list, err
 }
 
-// Scan implements [sources.Scanner]. It reads the table at the latest epoch.
-func (s *Source) Scan(ctx context.Context, name string, visit func(*event.Change) error) error {
+// Scan passes each row of a table to row, as of the latest epoch.
+func (s *Source) Scan(ctx context.Context, name string, row func(*event.Change) error) error {
 	return s.inspect(ctx, sources.Tables{name}, func(d *database, tables []*table) error {
 		for _, t := range tables {
 			if t.id() == verticadb.Fold(name) {
-				return t.wrap(d.scan(ctx, t, visit))
+				return t.wrap(d.scan(ctx, t, row))
 			}
 		}
 		return sources.Permanent(fmt.Errorf("table %s does not exist, or may not be read by this user", name))
