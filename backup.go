@@ -57,11 +57,11 @@ func deliverBeside(ctx context.Context, fsys vfs.FS, role cdcworker.Role, dir, n
 // something else or the caller wants only what is there now.
 func (d *Dir) awaitLog(ctx context.Context, config cdcworker.Config) (*wal.View, error) {
 	for first := true; ; first = false {
-		view, err := wal.OpenView(d.dir.FS(), d.dir.Path())
+		view, err := wal.OpenView(logDir(d.dir))
 		if !errors.Is(err, ErrNotLog) || config.Until != nil && *config.Until == Newest {
 			return view, err
 		}
-		if err := wal.Vet(d.dir.FS(), d.dir.Path()); err != nil {
+		if err := wal.Vet(logDir(d.dir)); err != nil {
 			return nil, err
 		}
 		if first {

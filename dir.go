@@ -40,7 +40,7 @@ func newDir(fsys vfs.FS, dir string) (*Dir, error) {
 }
 
 func (d *Dir) view(use func(*wal.View) error) error {
-	v, err := wal.OpenView(d.dir.FS(), d.dir.Path())
+	v, err := wal.OpenView(logDir(d.dir))
 	if err != nil {
 		return err
 	}

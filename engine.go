@@ -11,7 +11,9 @@ import (
 
 	"github.com/walrill/walrill/internal/capture"
 	"github.com/walrill/walrill/internal/datadir"
+	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/retention"
+	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/wal"
 )
@@ -33,7 +35,8 @@ type Engine struct {
 	opts    Options
 
 	published datadir.Host // for the housekeeper
-	progress  wake.Signal  // fires when a consumer of this process moves
+	syncs     latency.Recorder
+	progress  wake.Signal // fires when a consumer of this process moves
 
 	// Calls run in one of three groups, which Shutdown ends in this order.
 	capturing, consuming, others calls
@@ -60,8 +63,9 @@ func Open(dir string, opts Options) (*Engine, error) {
 	}
 	e := &Engine{opts: opts, dir: datadir.At(opts.fs, dir), consumers: map[string]*delivery{}}
 	e.clock.start()
-	e.log, err = wal.Open(dir, wal.Options{
-		FS: opts.fs, LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
+	e.log, err = wal.Open(logDir(e.dir), wal.Options{
+		LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
+		OnSync:    e.syncs.Observe,
 		OnFailure: func(err error) { opts.Logger.Error("the log has failed", "error", err) },
 	})
 	if err != nil {
@@ -88,6 +92,8 @@ func Open(dir string, opts Options) (*Engine, error) {
 	}()
 	return e, nil
 }
+
+func logDir(d datadir.Dir) wal.Dir { return wal.Dir(vfs.At(d.FS(), d.Path())) }
 
 // absolute keeps the paths right if the process changes its directory.
 func absolute(dir string) (string, error) {

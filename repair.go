@@ -41,7 +41,7 @@ func (d *Dir) Check(ctx context.Context) (CheckReport, error) {
 // It keeps a copy of each damaged file, and every intact change where it is.
 // A consumer that reaches a gap is told of it. The host must be stopped.
 func (d *Dir) Repair(ctx context.Context) (CheckReport, error) {
-	report, err := wal.Repair(ctx, d.dir.FS(), d.dir.Path())
+	report, err := wal.Repair(ctx, logDir(d.dir))
 	return newCheckReport(report), err
 }
 

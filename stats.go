@@ -141,7 +141,7 @@ func (e *Engine) Stats() Stats {
 		s.Error = err.Error()
 	}
 	s.HostAlive, s.MaxDiskBytes, s.OnlineBuffer = true, e.opts.MaxDiskBytes, e.opts.OnlineBuffer
-	s.AppendedBytes, s.Syncs = e.log.Appended(), Latency(e.log.Syncs())
+	s.AppendedBytes, s.Syncs = e.log.Appended(), Latency(e.syncs.Histogram())
 	s.Sources = newSourceStats(e.sources.Statuses())
 	return s
 }

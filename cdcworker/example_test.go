@@ -32,7 +32,7 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	l, err := wal.Open(dir, wal.Options{SegmentSize: 1 << 20})
+	l, err := wal.Open(wal.At(dir), wal.Options{SegmentSize: 1 << 20})
 	if err != nil {
 		log.Fatal(err)
 	}

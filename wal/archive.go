@@ -95,7 +95,9 @@ func (l *Log) Trim(position uint64) error {
 	doomed, err := l.condemn(position)
 	for _, e := range doomed {
 		// Recovery removes what this leaves.
-		if err = errors.Join(err, vfs.RemoveIfThere(l.dir.fs, l.dir.segmentPath(archiveDir, e.Base))); err == nil {
+		if failure := vfs.RemoveIfThere(l.dir.fs, l.dir.segmentPath(archiveDir, e.Base)); failure != nil {
+			err = errors.Join(err, failure)
+		} else {
 			l.used.Add(-e.Size)
 		}
 	}

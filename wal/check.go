@@ -149,8 +149,8 @@ func (s *segmentFile) holds(window []byte, at uint64, size int, limit uint64) bo
 // Repair gives up what cannot be read. It copies each damaged file aside and
 // records the positions lost as gaps, which every reader then reports and
 // steps over. No intact frame moves. It needs the directory to have no writer.
-func Repair(ctx context.Context, fsys vfs.FS, dir string) (Report, error) {
-	d := newDirectory(fsys, dir)
+func Repair(ctx context.Context, dir Dir) (Report, error) {
+	d := dir.files()
 	m, err := d.loadManifest()
 	if err != nil {
 		return Report{}, err
@@ -164,7 +164,7 @@ func Repair(ctx context.Context, fsys vfs.FS, dir string) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	v, err := OpenView(fsys, dir)
+	v, err := OpenView(dir)
 	if err != nil {
 		return Report{}, err
 	}

@@ -2,8 +2,7 @@
 // archives, recovers and reads them. It knows nothing of what they hold.
 //
 // A [Log] is the one writer of a directory. A [View] is the same directory as
-// any other process sees it. Both hand out a [Reader]. A function that takes a
-// file system uses the real one if that is nil.
+// any other process sees it. Both hand out a [Reader].
 //
 // A program that wants changes and consumers uses the root package, and never
 // writes to an engine's directory through this one.

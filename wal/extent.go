@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"slices"
 	"sort"
 	"time"
 )
@@ -51,14 +52,31 @@ func (l *Log) Layout() (Layout, error) {
 
 // Behind returns the size of the frames after position.
 func (l *Log) Behind(position uint64) int64 {
-	n := int64(max(l.Written(), position, l.resumeAt) - max(position, l.resumeAt))
-	if position < l.resumed {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		earlier := Extents(l.archived)
-		n += earlier[:earlier.after(l.resumed)].BytesAfter(position)
+	from := max(position, l.resumeAt)
+	return int64(max(l.Written(), from)-from) + l.earlier.bytesAfter(max(position, l.trimmed.Load()))
+}
+
+// An inheritance is the segments of earlier runs. It is summed once, since a
+// consumer that catches up asks how far behind it is at every batch.
+type inheritance struct {
+	segments Extents
+	later    []uint64 // the size of the frames after each
+}
+
+func inherit(segments Extents) inheritance {
+	h := inheritance{slices.Clone(segments), make([]uint64, len(segments))}
+	for i := len(segments) - 1; i > 0; i-- {
+		h.later[i-1] = h.later[i] + segments[i].End - segments[i].Base
 	}
-	return n
+	return h
+}
+
+func (h inheritance) bytesAfter(position uint64) int64 {
+	i := h.segments.after(position)
+	if i == len(h.segments) {
+		return 0
+	}
+	return h.segments[i:i+1].BytesAfter(position) + int64(h.later[i])
 }
 
 // Keeps returns ErrTrimmed unless all after position is still there.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/walrill/walrill/internal/format"
 	"github.com/walrill/walrill/internal/simdisk"
+	"github.com/walrill/walrill/internal/vfs"
 )
 
 func payloadOf(n int) []byte { return bytes.Repeat([]byte{byte(n + 1)}, 8*(1+n%9)) }
@@ -41,14 +42,15 @@ func FuzzDamagedSegment(f *testing.F) {
 	root := filepath.Join(top, "log")
 	f.Fuzz(func(t *testing.T, segment uint8, offset uint16, noise []byte, truncate bool) {
 		const frames = 70
-		ctx, opts := context.Background(), Options{FS: simdisk.New(top, 0).Mount(), SegmentSize: 1024}
+		ctx, fsys, opts := context.Background(), simdisk.New(top, 0).Mount(), Options{SegmentSize: 1024}
+		dir := Dir(vfs.At(fsys, root))
 		must := func(err error) {
 			t.Helper()
 			if err != nil {
 				t.Fatal(err)
 			}
 		}
-		l, err := Open(root, opts)
+		l, err := Open(dir, opts)
 		must(err)
 		var want [][]byte
 		for n := range frames {
@@ -58,7 +60,7 @@ func FuzzDamagedSegment(f *testing.F) {
 		}
 		must(l.Close())
 		victim := l.archived[int(segment)%len(l.archived)]
-		file, err := opts.FS.Edit(l.dir.segmentPath(archiveDir, victim.Base))
+		file, err := fsys.Edit(l.dir.segmentPath(archiveDir, victim.Base))
 		must(err)
 		at := int64(offset) % victim.Size
 		if _, err = file.WriteAt(noise, at); truncate {
@@ -67,7 +69,7 @@ func FuzzDamagedSegment(f *testing.F) {
 		must(err)
 
 		read := func() ([][]byte, int, error) {
-			l, err := Open(root, opts)
+			l, err := Open(dir, opts)
 			if err != nil {
 				return nil, 0, err
 			}
@@ -81,7 +83,7 @@ func FuzzDamagedSegment(f *testing.F) {
 		if !slices.EqualFunc(got, want[:len(got)], bytes.Equal) || (len(got) < frames) != errors.Is(err, format.ErrCorrupt) {
 			t.Fatalf("read %d frames of %d, with error %v", len(got), frames, err)
 		}
-		_, err = Repair(ctx, opts.FS, root)
+		_, err = Repair(ctx, dir)
 		must(err)
 		got, gaps, err := read()
 		must(err)

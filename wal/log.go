@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/walrill/walrill/internal/latency"
 	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/internal/wake"
 	"github.com/walrill/walrill/ringbuf"
@@ -23,8 +23,6 @@ const (
 
 // Options configure a Log. The zero value is safe.
 type Options struct {
-	// FS is for the engine's own tests. Nil means the real file system.
-	FS vfs.FS
 	// LogOnly acknowledges and shows a frame once it is in the page cache.
 	LogOnly bool
 	// SegmentSize is the size of a file, up to 1 GiB. It is 64 MiB by
@@ -33,6 +31,8 @@ type Options struct {
 	// MaxDiskBytes caps the segments' files, and should allow for four of them.
 	// By default there is no cap.
 	MaxDiskBytes int64
+	// OnSync, unless nil, hears how long each sync took. Producers wait for it.
+	OnSync func(time.Duration)
 	// OnFailure, unless nil, hears of the failure that stops the log.
 	OnFailure func(error)
 }
@@ -52,13 +52,13 @@ type Log struct {
 	marks    marksFile
 	resumeAt uint64 // where this run's first segment starts
 	resumed  uint64 // where the log ended when it was opened
+	earlier  inheritance
 
 	last    atomic.Pointer[segment] // the newest of this run
 	durable atomic.Uint64
 	trimmed atomic.Uint64
 	synced  wake.Signal // fires when durable moves or the log stops
 	group   group
-	syncs   latency.Recorder
 
 	// rolling is held to seal the last segment or to put one after it.
 	rolling sync.Mutex
@@ -80,13 +80,13 @@ type Log struct {
 }
 
 // Open opens the log in dir, which it creates or recovers as needed.
-func Open(dir string, opts Options) (_ *Log, err error) {
+func Open(dir Dir, opts Options) (_ *Log, err error) {
 	opts.SegmentSize = cmp.Or(opts.SegmentSize, defaultSegmentSize) &^ (frameAlign - 1)
 	if opts.SegmentSize < minSegmentSize || opts.SegmentSize > maxSegmentSize {
 		return nil, fmt.Errorf("SegmentSize is %d; use %d bytes to 1 GiB", opts.SegmentSize, minSegmentSize)
 	}
 	l := &Log{
-		opts: opts, dir: newDirectory(opts.FS, dir),
+		opts: opts, dir: dir.files(),
 		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(), faultBell: wake.NewBell(),
 	}
 	l.group.done.L = &l.group.mu
@@ -104,6 +104,7 @@ func Open(dir string, opts Options) (_ *Log, err error) {
 		l.release()
 		return nil, err
 	}
+	l.earlier = inherit(l.archived)
 	ctx, stop := context.WithCancel(context.Background())
 	l.stop = stop
 	l.background.Go(func() { l.syncLoop(ctx) })
@@ -154,9 +155,6 @@ func (l *Log) Appended() uint64 { return max(l.Written(), l.resumeAt) - l.resume
 
 // DiskBytes returns the space that segments, spares and spools take.
 func (l *Log) DiskBytes() int64 { return l.used.Load() }
-
-// Syncs returns how long the syncs since Open took.
-func (l *Log) Syncs() latency.Histogram { return l.syncs.Histogram() }
 
 // Err returns the failure that stopped the log, or nil.
 func (l *Log) Err() error {

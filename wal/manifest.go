@@ -51,12 +51,15 @@ type directory struct {
 	root string
 }
 
-func newDirectory(fsys vfs.FS, root string) directory {
-	if fsys == nil {
-		fsys = vfs.OS{}
-	}
-	return directory{fsys, root}
-}
+// A Dir names a log's directory, which need not exist. [At] makes one.
+type Dir vfs.Dir
+
+// At returns the directory at path.
+func At(path string) Dir { return Dir(vfs.At(vfs.OS{}, path)) }
+
+func (d Dir) files() directory { return directory{vfs.Dir(d).FS(), vfs.Dir(d).Path()} }
+
+func (d directory) dir() Dir { return Dir(vfs.At(d.fs, d.root)) }
 
 func (d directory) path(names ...string) string {
 	return filepath.Join(d.root, filepath.Join(names...))
@@ -87,7 +90,7 @@ func (d directory) lock() (vfs.Lock, error) {
 // claim locks the directory for its one writer and makes a log there if it is
 // new. It writes nothing into a directory that it refuses.
 func (d directory) claim() (vfs.Lock, error) {
-	if err := Vet(d.fs, d.root); err != nil {
+	if err := Vet(d.dir()); err != nil {
 		return nil, err
 	}
 	if err := vfs.MkdirAll(d.fs, d.root); err != nil {
@@ -112,8 +115,8 @@ func (d directory) claim() (vfs.Lock, error) {
 
 // Vet accepts a log, or a directory that may become one: missing, empty, or
 // left by an Open that did not finish. It refuses any other with ErrNotLog.
-func Vet(fsys vfs.FS, dir string) error {
-	d := newDirectory(fsys, dir)
+func Vet(dir Dir) error {
+	d := dir.files()
 	names, err := d.fs.List(d.root)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

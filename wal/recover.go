@@ -11,7 +11,7 @@ import (
 // that is left in wal/. It reads as any other process would, so it keeps every
 // frame that one of them can have shown. It may be interrupted at any step.
 func (l *Log) recover() error {
-	v, err := OpenView(l.dir.fs, l.dir.root)
+	v, err := OpenView(l.dir.dir())
 	if err != nil {
 		return err
 	}

@@ -73,7 +73,9 @@ func (l *Log) lead() {
 	if err := l.flush(); err != nil {
 		_ = l.fail(err)
 	}
-	l.syncs.Observe(time.Since(start))
+	if l.opts.OnSync != nil {
+		l.opts.OnSync(time.Since(start))
+	}
 	g.expected = served + g.arrived.Load()
 }
 

@@ -31,14 +31,14 @@ type View struct {
 }
 
 // OpenView opens the log in dir, or returns ErrNotLog.
-func OpenView(fsys vfs.FS, dir string) (*View, error) {
-	v := &View{dir: newDirectory(fsys, dir)}
+func OpenView(dir Dir) (*View, error) {
+	v := &View{dir: dir.files()}
 	m, err := v.history(true)
 	if err != nil {
 		return nil, err
 	}
 	v.id = m.ID
-	if v.marks, err = fsys.Open(v.dir.path(marksName)); errors.Is(err, fs.ErrNotExist) {
+	if v.marks, err = v.dir.fs.Open(v.dir.path(marksName)); errors.Is(err, fs.ErrNotExist) {
 		err = &Damage{File: v.dir.path(marksName), Reason: "the file is missing"}
 	}
 	if err != nil {
@@ -253,7 +253,10 @@ func (d directory) extents(trimmed uint64) (Extents, error) {
 	var x Extents
 	for i, base := range bases {
 		e := Extent{Base: base}
-		info, err := d.fs.Stat(d.segmentPath(openDir, base))
+		info, err := vfs.Info{}, fs.ErrNotExist
+		if slices.Contains(open, base) {
+			info, err = d.fs.Stat(d.segmentPath(openDir, base))
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			info, err = d.fs.Stat(d.segmentPath(archiveDir, base))
 			e.Sealed = info.Modified

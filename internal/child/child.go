@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -119,7 +118,7 @@ func KillRepeatedly(t testing.TB, n int, progress func() uint64, args ...string)
 // LogEnd returns the progress of a child that writes to the log in dir.
 func LogEnd(dir string) func() uint64 {
 	return func() uint64 {
-		v, err := wal.OpenView(vfs.OS{}, dir)
+		v, err := wal.OpenView(wal.At(dir))
 		if err != nil {
 			return 0
 		}

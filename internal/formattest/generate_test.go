@@ -16,7 +16,6 @@ import (
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/child"
 	"github.com/walrill/walrill/internal/format"
-	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -92,7 +91,7 @@ func trimAndRepair(t *testing.T) {
 	must(t, err)
 	segment[1000]++
 	must(t, os.WriteFile(victim, segment, 0o666))
-	_, err = wal.Repair(t.Context(), vfs.OS{}, dataDir) // Dir.Repair would record this machine's path
+	_, err = wal.Repair(t.Context(), wal.At(dataDir)) // Dir.Repair would record this machine's path
 	must(t, err)
 }
 
