@@ -47,7 +47,7 @@ func (b *batch) since(start int) []byte { return b.arena[start:len(b.arena):len(
 func (b *batch) reserve(n int) {
 	const punctuation = 32
 	if n += punctuation; cap(b.arena)-len(b.arena) < n {
-		b.arena = make([]byte, 0, max(n, min(2*cap(b.arena), 2*flushBytes)))
+		b.arena = make([]byte, 0, max(n, min(2*cap(b.arena), flushBytes+flushBytes/4)))
 	}
 }
 

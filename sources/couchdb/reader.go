@@ -103,7 +103,7 @@ func (r *reader) newBatch() *batch { return &batch{schema: r.schema, withRev: r.
 
 // list reads one page of ids and cuts it into chunks.
 func (r *reader) list(ctx context.Context, from couch.Seq) (couch.Page, []chunk, error) {
-	var refs []couch.Ref
+	refs := make([]couch.Ref, 0, min(int64(r.config.PageRows), r.info.Docs))
 	l := new(listing)
 	page, err := r.client.Changes(ctx, r.schema.Name, couch.Query{Since: from, Limit: r.config.PageRows, Selector: r.selector}, func(row couch.Row) error {
 		if l.witnesses.add(row); !row.Deleted && !couch.IsDesign(row.ID) {
