@@ -11,15 +11,24 @@ type gauge struct {
 	name  string
 	slack float64
 	share float64
+	level float64 // the quantile that stands for a stretch of samples
 }
 
+const (
+	// A backlog or a large transaction rightly lifts a size for a long while,
+	// but only a leak lifts its floor.
+	lowerQuartile = 0.25
+	// An outage lowers a count, by the connections that it closes.
+	median = 0.5
+)
+
 var (
-	liveHeap    = gauge{"live heap, MiB", 3, 0.15}
-	resident    = gauge{"anonymous memory, MiB", 12, 0.25}
-	goroutines  = gauge{"goroutines", 8, 0}
-	descriptors = gauge{"descriptors", 6, 0}
-	mappings    = gauge{"mappings", 16, 0}
-	diskSpace   = gauge{"data directory, MiB", 1, 0}
+	liveHeap    = gauge{"live heap, MiB", 3, 0.15, lowerQuartile}
+	resident    = gauge{"anonymous memory, MiB", 12, 0.25, lowerQuartile}
+	goroutines  = gauge{"goroutines", 8, 0, median}
+	descriptors = gauge{"descriptors", 6, 0, median}
+	mappings    = gauge{"mappings", 16, 0, median}
+	diskSpace   = gauge{"data directory, MiB", 1, 0, lowerQuartile}
 )
 
 // fewestSamples leaves five in each third.
@@ -33,18 +42,15 @@ type trend struct {
 func (t trend) flat() bool { return t.late <= t.limit }
 
 // judge compares the last third of evenly spaced samples with the first.
-//
-// Each third counts by its lower quartile. A backlog or a large transaction
-// rightly lifts many samples for a while, but only a leak lifts the floor.
 func (g gauge) judge(samples []float64) (trend, error) {
 	if len(samples) < fewestSamples {
 		return trend{}, fmt.Errorf("%d samples are too few to judge; it takes %d", len(samples), fewestSamples)
 	}
 	third := len(samples) / 3
-	early, late := lowerQuartile(samples[:third]), lowerQuartile(samples[len(samples)-third:])
+	early, late := g.typical(samples[:third]), g.typical(samples[len(samples)-third:])
 	return trend{early: early, late: late, limit: early*(1+g.share) + g.slack, peak: slices.Max(samples)}, nil
 }
 
-func lowerQuartile(samples []float64) float64 {
-	return slices.Sorted(slices.Values(samples))[len(samples)/4]
+func (g gauge) typical(samples []float64) float64 {
+	return slices.Sorted(slices.Values(samples))[int(g.level*float64(len(samples)))]
 }

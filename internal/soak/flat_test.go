@@ -14,6 +14,7 @@ func TestJudgeTellsALeakFromLoad(t *testing.T) {
 		"shrinking":                        {liveHeap, func(i int) float64 { return 50 - float64(i)/100 }, true},
 		"backlogs most of the time":        {diskSpace, func(i int) float64 { return 2 + backlog(i) }, true},
 		"backlogs that are larger late":    {diskSpace, func(i int) float64 { return 2 + backlog(i)*float64(i) }, true},
+		"an early outage":                  {descriptors, func(i int) float64 { return float64(11 + 8*min(1, i/300)) }, true},
 		"a buffer that grew once":          {liveHeap, func(i int) float64 { return 20 + 4*float64(2*i/n) }, true},
 		"a descriptor every three minutes": {descriptors, func(i int) float64 { return float64(40 + i/180) }, false},
 		"a goroutine every two minutes":    {goroutines, func(i int) float64 { return float64(90 + i/120) }, false},

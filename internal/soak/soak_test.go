@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -53,6 +54,10 @@ func TestSoak(t *testing.T) {
 
 	samples := &sampler{samples: map[series][]float64{}}
 	r.torment(samples)
+	for _, s := range r.sources {
+		// Or a writer that always failed would leave nothing to check.
+		r.must(r.retry(time.Now().Add(patience), func() error { return s.commit(r.ctx, s.small()) }))
+	}
 
 	r.report("host", "every source streams, every consumer is online", r.awaitRest())
 	r.verifyTargets()
@@ -75,9 +80,10 @@ func (r *rig) torment(samples *sampler) {
 	// A step, and no timer: on a busy machine the kills run late.
 	steps = append(steps, step{at: settled, victim: "the processes' settling", do: func() { samples.settled.Store(true) }})
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
-	log, err := os.Create(filepath.Join(r.dir, "faults.log"))
+	file, err := os.Create(filepath.Join(r.dir, "faults.log"))
 	r.must(err)
-	defer log.Close()
+	defer file.Close()
+	log := log.New(file, "", log.Ltime|log.Lmicroseconds)
 
 	var background sync.WaitGroup
 	defer background.Wait()
@@ -85,7 +91,7 @@ func (r *rig) torment(samples *sampler) {
 	defer stop()
 	start := time.Now()
 	for _, s := range r.sources {
-		background.Go(func() { s.write(ctx) })
+		background.Go(func() { s.write(ctx, log) })
 	}
 	background.Go(func() { samples.run(ctx, r) })
 	background.Go(func() { r.purge(ctx) })
@@ -103,7 +109,7 @@ func (r *rig) torment(samples *sampler) {
 	}
 	for _, step := range steps {
 		sleepUntil(step.at)
-		fmt.Fprintf(log, "%s %s: %s\n", time.Now().Format(time.RFC3339Nano), step.victim, cmp.Or(step.kind, "over"))
+		log.Printf("%s: %s", step.victim, cmp.Or(step.kind, "over"))
 		if step.do(); step.kind != "" {
 			counts[step.kind]++
 			total++

@@ -84,7 +84,8 @@ func (r *rig) checkStreams() {
 	hook := r.webhook.stream()
 	r.report("webhook", fmt.Sprintf("the file's events in order, and %d repeats", hook.repeats), hook.equal(&file))
 	for _, s := range r.sources {
-		r.report("ledger of "+s.name, fmt.Sprintf("%d entries, each once", len(entries[s.name])), s.audit(entries[s.name]))
+		finding := fmt.Sprintf("%d entries, each once, of %d that were tried", len(entries[s.name]), len(s.written))
+		r.report("ledger of "+s.name, finding, s.written.audit(entries[s.name], s.ordered))
 	}
 }
 

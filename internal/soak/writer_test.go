@@ -2,7 +2,7 @@ package soak
 
 import (
 	"context"
-	"fmt"
+	"log"
 	"math/rand/v2"
 	"strings"
 	"time"
@@ -48,18 +48,26 @@ type item struct {
 }
 
 // write commits until ctx ends. A commit that has begun is finished.
-func (s *source) write(ctx context.Context) {
+func (s *source) write(ctx context.Context, log *log.Logger) {
 	for tick := time.Tick(commitInterval); ctx.Err() == nil; <-tick {
 		tx := s.small()
 		if s.random.IntN(largeOneIn) == 0 {
 			tx = s.large()
 		}
-		tx.entries = []int{len(s.written), len(s.written) + 1}
-		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-		acknowledged := s.db.commit(limited, s.name, tx) == nil
-		cancel()
-		s.written = append(s.written, acknowledged, acknowledged)
+		if err := s.commit(context.WithoutCancel(ctx), tx); err != nil {
+			log.Printf("writer of %s: %v", s.name, err)
+		}
 	}
+}
+
+// commit adds two entries to tx, and notes whether they were acknowledged.
+func (s *source) commit(ctx context.Context, tx transaction) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	tx.entries = []int{len(s.written), len(s.written) + 1}
+	err := s.db.commit(ctx, s.name, tx)
+	s.written = append(s.written, err == nil, err == nil)
+	return err
 }
 
 func (s *source) small() transaction {
@@ -90,13 +98,4 @@ func (s *source) text(runes int) string {
 		text.WriteRune(alphabet[s.random.IntN(len(alphabet))])
 	}
 	return text.String()
-}
-
-// audit checks the ledger's entries as they were delivered.
-func (s *source) audit(delivered []int) error {
-	// Servers are down for much less than half of any run.
-	if 2*len(delivered) < len(s.written) {
-		return fmt.Errorf("only %d of %d entries arrived", len(delivered), len(s.written))
-	}
-	return s.written.audit(delivered, s.ordered)
 }
