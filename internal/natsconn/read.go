@@ -16,6 +16,7 @@ const (
 	pollGap   = time.Millisecond       // for each further one
 	pollTime  = 200 * time.Millisecond // in all, once they flow
 	pollBytes = 16 << 20
+	readAhead = 2048 // messages of one lane
 )
 
 // A reader follows one subject with an ordered consumer.
@@ -43,8 +44,10 @@ func (g *Group) Read(ctx context.Context, lane string, from int64) error {
 		if err != nil {
 			return err
 		}
-		// The client asks for more when half is gone, and the largest message must fit.
-		messages, err := ordered.Messages(jetstream.PullMaxBytes(3 * int(g.js.Conn().MaxPayload())))
+		// The largest message must fit a request, of which two at most are open.
+		// With a limit on bytes alone, the client would make room for a million
+		// messages: 8 MB for each lane.
+		messages, err := ordered.Messages(jetstream.PullMaxMessagesWithBytesLimit(readAhead, 2*int(g.js.Conn().MaxPayload())))
 		if err != nil {
 			return err
 		}
