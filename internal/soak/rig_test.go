@@ -75,7 +75,8 @@ func (r *rig) buildSources(simulator *verticasim.Server) (config string) {
 		{name: "shop", url: shop.URL, db: postgres(shop.URL), keys: 1000, ordered: true},
 		{name: "crm", url: crm.URL, db: mysql(crm.URL), keys: 1000, ordered: true},
 		{name: "docs", url: docs, db: r.couchDB(docs), keys: 500},
-		{name: "dw", url: dw.URL(), db: vertica(dw), keys: 500},
+		// A poll scans every version of every row, and those pile up.
+		{name: "dw", url: withParameter(dw.URL(), "poll_interval=2s"), db: vertica(dw), keys: 500},
 	}
 	for _, s := range r.sources {
 		r.must(s.db.create(r.ctx, s.name))
