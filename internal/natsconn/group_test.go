@@ -3,6 +3,8 @@ package natsconn_test
 import (
 	"context"
 	"errors"
+	"net/url"
+	"os"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/walrill/walrill/internal/apply"
 	"github.com/walrill/walrill/internal/brokertest"
+	"github.com/walrill/walrill/internal/faultproxy"
 	"github.com/walrill/walrill/internal/natsconn"
 )
 
@@ -27,5 +30,36 @@ func TestRequestEndsWithItsConnection(t *testing.T) {
 	time.AfterFunc(100*time.Millisecond, func() { n.Outage() })
 	if err := g.Commit(t.Context(), map[string]apply.Progress{"a": {}}); err == nil || errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestFailedReconnectionsLeaveNoSocket(t *testing.T) {
+	descriptors := func() int {
+		open, err := os.ReadDir("/dev/fd")
+		brokertest.Must(t, err)
+		return len(open)
+	}
+	n := brokertest.StartNATS(t)
+	u, err := url.Parse(n.URL)
+	brokertest.Must(t, err)
+	_, err = n.JetStream.CreateStream(t.Context(), jetstream.StreamConfig{Name: n.Prefix})
+	brokertest.Must(t, err)
+	proxy := faultproxy.Start(t, u.Host)
+	u.Host = proxy.Addr()
+	g, err := natsconn.NewGroup(u.String()+"&session_timeout=1s", "g")
+	brokertest.Must(t, err)
+	defer g.Close()
+	_, err = g.Lanes(t.Context())
+	brokertest.Must(t, err)
+
+	before := descriptors()
+	n.Outage() // beyond the proxy, which counts the attempts
+	for deadline := time.Now().Add(time.Minute); proxy.Accepted() < 15; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("it does not reconnect")
+		}
+	}
+	if after := descriptors(); after > before+3 {
+		t.Fatalf("%d descriptors became %d", before, after)
 	}
 }

@@ -54,15 +54,22 @@ func (s *Server) NameStream(prefix string) error {
 // dialer ends a connection attempt, and the handshake after it, with ctx.
 type dialer struct {
 	net.Dialer
-	ctx context.Context
+	ctx  context.Context
+	last net.Conn // the client dials under its own lock
 }
 
 func (d *dialer) Dial(network, address string) (net.Conn, error) {
+	// When a reconnection's handshake fails, the client leaves that socket to the
+	// garbage collector, from which the context would keep it.
+	if d.last != nil {
+		_ = d.last.Close()
+	}
 	conn, err := d.DialContext(d.ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return &boundConn{conn, context.AfterFunc(d.ctx, func() { _ = conn.Close() })}, nil
+	d.last = &boundConn{conn, context.AfterFunc(d.ctx, func() { _ = conn.Close() })}
+	return d.last, nil
 }
 
 type boundConn struct {
@@ -79,7 +86,7 @@ func (c *boundConn) Close() error {
 func (s *Server) Connect(life context.Context, more ...nats.Option) (*nats.Conn, error) {
 	options := []nats.Option{
 		nats.Name("walrill"), nats.Timeout(s.ConnectTimeout), nats.FlusherTimeout(s.RequestTimeout),
-		nats.SetCustomDialer(&dialer{net.Dialer{Timeout: s.ConnectTimeout}, life}),
+		nats.SetCustomDialer(&dialer{Dialer: net.Dialer{Timeout: s.ConnectTimeout}, ctx: life}),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints
 	}
 	if password, ok := s.User.Password(); ok {
