@@ -127,6 +127,26 @@ func TestDamageIsLoudAndRepairSaysWhatWasLost(t *testing.T) {
 	}
 }
 
+func TestAGapsFilesMoveWithTheDirectory(t *testing.T) {
+	dir, _ := crashed(t)
+	edit(t, segmentFiles(t, dir)[1], flip(5000))
+	_, err := openDir(t, dir).Repair(bounded(t))
+	must(t, err)
+	moved := filepath.Join(t.TempDir(), "moved")
+	must(t, os.Rename(dir, moved))
+	must(t, open(t, moved, Options{}).Close())
+
+	report, err := openDir(t, moved).Check(bounded(t))
+	if must(t, err); len(report.Gaps) != 1 || report.Gaps[0].File != segmentFiles(t, moved)[1] {
+		t.Fatalf("the gaps are %+v", report.Gaps)
+	}
+	_, err = os.Stat(report.Gaps[0].KeptAt)
+	must(t, err)
+	if manifest, err := os.ReadFile(filepath.Join(moved, "WALRILL")); err != nil || bytes.Contains(manifest, []byte(dir)) {
+		t.Errorf("the directory keeps its old path: %q (%v)", manifest, err)
+	}
+}
+
 func TestTornTailIsCut(t *testing.T) {
 	dir, at := crashed(t)
 	last := segmentFiles(t, dir)[4]

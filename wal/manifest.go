@@ -72,11 +72,28 @@ func (d directory) loadManifest() (manifest, error) {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return m, fmt.Errorf("%s: %w: it has no file %s; check the path", d.root, ErrNotLog, manifestName)
 	}
+	m.Gaps = rooted(d.root, m.Gaps)
 	return m, err
 }
 
 func (d directory) saveManifest(m manifest) error {
+	m.Gaps = rooted("", m.Gaps) // the directory may move
 	return format.Save(d.fs, d.path(manifestName), manifestMagic, m)
+}
+
+// rooted returns gaps with their files, each in a subdirectory, under root.
+func rooted(root string, gaps []Damage) []Damage {
+	move := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		return filepath.Join(root, filepath.Base(filepath.Dir(path)), filepath.Base(path))
+	}
+	gaps = slices.Clone(gaps)
+	for i, g := range gaps {
+		gaps[i].File, gaps[i].KeptAt = move(g.File), move(g.KeptAt)
+	}
+	return gaps
 }
 
 func (d directory) lock() (vfs.Lock, error) {

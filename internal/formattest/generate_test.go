@@ -16,7 +16,6 @@ import (
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/child"
 	"github.com/walrill/walrill/internal/format"
-	"github.com/walrill/walrill/wal"
 )
 
 var generate = flag.Bool("generate", false, "make the fixture of the current format, which must have none")
@@ -91,7 +90,9 @@ func trimAndRepair(t *testing.T) {
 	must(t, err)
 	segment[1000]++
 	must(t, os.WriteFile(victim, segment, 0o666))
-	_, err = wal.Repair(t.Context(), wal.At(dataDir)) // Dir.Repair would record this machine's path
+	dir, err := walrill.OpenDir(dataDir)
+	must(t, err)
+	_, err = dir.Repair(t.Context())
 	must(t, err)
 }
 

@@ -72,7 +72,7 @@ func transcribe(t *testing.T, root string) string {
 			return text.source(ctx, log, s.Requests)
 		})))
 	}
-	return text.String()
+	return strings.ReplaceAll(text.String(), path, dataDir)
 }
 
 // box is where the command keeps the dead letters of the consumer "picky".
