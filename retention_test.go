@@ -168,8 +168,14 @@ func TestAFullDiskPasses(t *testing.T) {
 		e := open(t, dir, opts)
 		disk.SetFull(true)
 		n, _ := fill(t, e, 0)
+		if e.Stats().Error == "" {
+			t.Error("the status does not say that the disk is full")
+		}
 		disk.SetFull(false)
 		appendRows(t, e, n, n+10)
+		if s := e.Stats(); s.Error != "" {
+			t.Errorf("appends succeed, and the status says %q", s.Error)
+		}
 		wantRows(t, keysOf(replayAll(t, e, 0)), 0, n+10)
 	})
 }

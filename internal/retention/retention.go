@@ -67,7 +67,13 @@ type Keeper struct {
 
 	mu    sync.Mutex
 	trims atomic.Uint64
-	full  atomic.Pointer[error]
+	full  atomic.Pointer[refusal]
+}
+
+// A refusal is a write that found no room.
+type refusal struct {
+	cause error
+	end   uint64 // of the log then
 }
 
 // Tidy deletes what the policy does not keep, and leaves room for a segment.
@@ -136,7 +142,7 @@ func (k *Keeper) Retry(ctx context.Context, err error, size int64, write func() 
 		}
 		if err = write(); errors.Is(err, wal.ErrFull) && k.trims.Load() == trims {
 			err = errors.Join(k.explain(err), roomErr)
-			k.full.Store(&err)
+			k.full.Store(&refusal{err, k.Log.Written()})
 			return err
 		}
 	}
@@ -170,9 +176,10 @@ func (k *Keeper) explain(full error) error {
 }
 
 // Full returns why the last write was refused, unless room has been made since.
+// Room that was made outside, on a full disk, shows as a log that has grown.
 func (k *Keeper) Full() error {
-	if err := k.full.Load(); err != nil {
-		return *err
+	if r := k.full.Load(); r != nil && r.end == k.Log.Written() {
+		return r.cause
 	}
 	return nil
 }
