@@ -3,9 +3,12 @@ package walrill
 import (
 	"context"
 	"errors"
+	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/walrill/walrill/internal/simdisk"
+	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -91,6 +94,47 @@ func TestASourceIsRemovedOnceWhateverDies(t *testing.T) {
 			must(t, e.Close())
 		}
 	}
+}
+
+// diesEndingRemoval kills the host between deleting a removal's file and its sync.
+type diesEndingRemoval struct{ *simdisk.Mount }
+
+func (m diesEndingRemoval) Remove(path string) error {
+	err := m.Mount.Remove(path)
+	if err == nil && filepath.Ext(path) == ".removed" {
+		m.Strike(simdisk.Kill)
+	}
+	return err
+}
+
+// cannotPublish refuses the sources' status, which would sync its directory too.
+type cannotPublish struct{ *simdisk.Mount }
+
+func (m cannotPublish) Create(path string) (vfs.File, error) {
+	if filepath.Base(path) == "status"+vfs.TempSuffix {
+		return nil, syscall.ENOSPC
+	}
+	return m.Mount.Create(path)
+}
+
+func TestARemovalDoesNotComeBackForTheNextSource(t *testing.T) {
+	onEachSeed(t, func(disk *simdisk.Disk, dir string) {
+		ctx := bounded(t)
+		e := open(t, dir, Options{fs: diesEndingRemoval{disk.Mount()}})
+		must(t, e.Capture(ctx, "s", counting(5, nil)))
+		_ = e.RemoveSource("s") // the housekeeper may be the one that dies
+		_ = e.Close()
+
+		mount := disk.Mount()
+		e = open(t, dir, Options{fs: cannotPublish{mount}})
+		must(t, e.Capture(ctx, "s", counting(3, nil)))
+		mount.Strike(simdisk.PowerCut)
+		_ = e.Close()
+
+		if got := stateOf(t, open(t, dir, Options{fs: disk.Mount()}), "s"); got != "3" {
+			t.Fatalf("the next source's state is %q", got)
+		}
+	})
 }
 
 func TestAConsumerThatTheHostOnlyWaitsForIsNotRemoved(t *testing.T) {

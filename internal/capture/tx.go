@@ -72,7 +72,7 @@ func (t *tx) Add(ctx context.Context, changes ...event.Change) error {
 	return nil
 }
 
-// record returns the size of the record in the encoder, and what writes it.
+// payload returns the size of the record in the encoder, and what writes it.
 func (t *tx) payload(h record.Header) (size int, fill func([]byte)) {
 	head, body := t.session.header(h, t.encoder.Count()), t.encoder.Bytes()
 	return len(head) + len(body), func(dst []byte) { copy(dst[copy(dst, head):], body) }
