@@ -186,7 +186,7 @@ func (e *Engine) failingWithoutCursor(known map[string]*delivery) (all []Consume
 	return all
 }
 
-func newStats(log wal.Source, layout wal.Layout, dir datadir.Dir, consumers []metastore.Consumer) Stats {
+func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []metastore.Consumer) Stats {
 	s := Stats{
 		ID: log.ID(), Time: time.Now().UTC(),
 		Oldest: Position(layout.Trimmed), Durable: Position(layout.Durable), End: Position(layout.End),

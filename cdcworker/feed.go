@@ -43,7 +43,7 @@ type batch struct {
 	oldest int64         // when its first frame was appended
 }
 
-func newFeed(log wal.Source, after event.Position, config *Config) *feed {
+func newFeed(log wal.Readable, after event.Position, config *Config) *feed {
 	return &feed{
 		reader: log.Reader(uint64(after)), logID: log.ID(), position: after,
 		maxEvents: config.BatchEvents, maxBytes: min(config.BatchBytes, event.MaxAppend), want: event.MaxAppend,

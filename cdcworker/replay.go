@@ -13,16 +13,16 @@ import (
 // Replay yields the events after a position, Oldest or Newest, up to the log's
 // end at the start of the loop. An error is the last thing yielded. Each event's
 // bytes are valid until the next. It keeps no cursor.
-func Replay(ctx context.Context, log wal.Source, after event.Position) iter.Seq2[event.Event, error] {
+func Replay(ctx context.Context, log wal.Readable, after event.Position) iter.Seq2[event.Event, error] {
 	return events(ctx, log, after, false)
 }
 
 // Tail is Replay with no end: it waits for more until ctx ends.
-func Tail(ctx context.Context, log wal.Source, after event.Position) iter.Seq2[event.Event, error] {
+func Tail(ctx context.Context, log wal.Readable, after event.Position) iter.Seq2[event.Event, error] {
 	return events(ctx, log, after, true)
 }
 
-func events(ctx context.Context, log wal.Source, after event.Position, follow bool) iter.Seq2[event.Event, error] {
+func events(ctx context.Context, log wal.Readable, after event.Position, follow bool) iter.Seq2[event.Event, error] {
 	return func(yield func(event.Event, error) bool) {
 		if err := replay(ctx, log, after, follow, yield); err != nil {
 			yield(event.Event{}, err)
@@ -30,7 +30,7 @@ func events(ctx context.Context, log wal.Source, after event.Position, follow bo
 	}
 }
 
-func replay(ctx context.Context, log wal.Source, after event.Position, follow bool, yield func(event.Event, error) bool) error {
+func replay(ctx context.Context, log wal.Readable, after event.Position, follow bool, yield func(event.Event, error) bool) error {
 	layout, err := log.Layout()
 	if err != nil {
 		return err

@@ -77,7 +77,7 @@ func (t *tenure) vouch(stored event.Cursor) (event.Position, error) {
 	if id := t.log.ID(); history.Log() != id {
 		return 0, fmt.Errorf("%w: the target was fed from log %s, and this is log %s; %s", event.ErrBadCursor, history.Log(), id, remedy)
 	}
-	verdict, err := wal.Vouch(t.log, history.Run(), uint64(position))
+	verdict, err := t.log.Vouch(history.Run(), uint64(position))
 	switch {
 	case err != nil:
 		return 0, err

@@ -40,7 +40,7 @@ type Worker struct {
 	tenure   atomic.Pointer[tenure]
 
 	// Set by Run.
-	log     wal.Source
+	log     wal.Readable
 	abandon context.CancelCauseFunc
 
 	// Locks that outlast a tenure, for Run's goroutine.
@@ -71,7 +71,7 @@ func New(config Config) (*Worker, error) {
 // Run delivers log until ctx ends, the consumer fails for good, or it has handled
 // all up to Until, which alone returns nil. Its cursor is saved in each case.
 // A host passes its [wal.Log], and the other roles a [wal.View]. A worker runs once.
-func (w *Worker) Run(ctx context.Context, log wal.Source) error {
+func (w *Worker) Run(ctx context.Context, log wal.Readable) error {
 	running, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	w.log, w.abandon = log, abandon

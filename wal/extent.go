@@ -38,7 +38,7 @@ type Layout struct {
 	DiskBytes             int64
 }
 
-// Layout implements Source. Its error is always nil.
+// Layout implements Readable. Its error is always nil.
 func (l *Log) Layout() (Layout, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -9,11 +9,11 @@ const (
 	frameHeader = 8
 	frameAlign  = 8 // divides the size and the offset of every frame
 	minFrame    = frameHeader + frameAlign
-	maxFrame    = frameHeader + MaxPayload
+	maxFrame    = frameHeader + maxPayload
 
-	// MaxPayload is the most that one frame holds: 256 MiB of changes, and as
+	// maxPayload is the most that one frame holds: 256 MiB of changes, and as
 	// much again for their lengths, schemas and state.
-	MaxPayload = 512 << 20
+	maxPayload = 512 << 20
 
 	// held marks a frame that no reader sees until it is durable.
 	held = 1

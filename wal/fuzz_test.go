@@ -16,7 +16,7 @@ import (
 func payloadOf(n int) []byte { return bytes.Repeat([]byte{byte(n + 1)}, 8*(1+n%9)) }
 
 // readAll returns the payloads and the gaps of a whole log.
-func readAll(src Source) (payloads [][]byte, gaps int, err error) {
+func readAll(src Readable) (payloads [][]byte, gaps int, err error) {
 	err = scan(src.Reader(0), func(span Span) bool {
 		if span.Gap != nil {
 			gaps++

@@ -42,8 +42,8 @@ func (l *Log) newSpool(size int64) (*Spool, error) {
 
 // Append adds a frame, as Log.Append does. After an error it may be tried again.
 func (p *Spool) Append(payload int, fill func([]byte)) error {
-	if payload > MaxPayload {
-		return fmt.Errorf("%w: it encodes to %d bytes, and a frame holds %d; split it", ErrTooLarge, payload, MaxPayload)
+	if payload > maxPayload {
+		return fmt.Errorf("%w: it encodes to %d bytes, and a frame holds %d; split it", ErrTooLarge, payload, maxPayload)
 	}
 	size := frameSize(payload)
 	p.buf = slices.Grow(p.buf[:0], size)[:size]

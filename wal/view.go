@@ -50,7 +50,7 @@ func OpenView(dir Dir) (*View, error) {
 // Close frees the view. Its readers are closed first.
 func (v *View) Close() { vfs.Release(v.marks) }
 
-// ID implements Source.
+// ID implements Readable.
 func (v *View) ID() string { return v.id.String() }
 
 // Replaced returns an error if the directory no longer holds the view's log.
@@ -64,7 +64,7 @@ func (v *View) Replaced() error {
 // HasWriter reports whether a process has the log open for writing.
 func (v *View) HasWriter() bool { return v.dir.fs.Locked(v.dir.path(lockName)) }
 
-// Reader implements Source. The reader scans, syncs, and only then shows a
+// Reader implements Readable. The reader scans, syncs, and only then shows a
 // frame, so it may go past what a dead writer had made durable.
 func (v *View) Reader(position uint64) *Reader {
 	r := newReader(v, position)
@@ -101,7 +101,7 @@ func (v *View) syncOpenSegments() error {
 	return v.dir.fs.SyncDir(v.dir.path(openDir))
 }
 
-// Layout implements Source. It scans what is not yet durable to find the end.
+// Layout implements Readable. It scans what is not yet durable to find the end.
 func (v *View) Layout() (Layout, error) {
 	h, err := v.horizon()
 	if err != nil {

@@ -21,9 +21,13 @@ const (
 	Lost
 )
 
-// Vouch judges a position that is said to be of run's writing. It returns
-// ErrTrimmed if what follows the position is deleted.
-func Vouch(src Source, run string, position uint64) (Verdict, error) {
+// Vouch implements Readable.
+func (l *Log) Vouch(run string, position uint64) (Verdict, error) { return vouch(l, run, position) }
+
+// Vouch implements Readable.
+func (v *View) Vouch(run string, position uint64) (Verdict, error) { return vouch(v, run, position) }
+
+func vouch(src backend, run string, position uint64) (Verdict, error) {
 	layout, err := src.Layout()
 	if err != nil {
 		return Foreign, err

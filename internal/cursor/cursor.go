@@ -34,7 +34,7 @@ func Resolve(layout wal.Layout, p event.Position) (event.Position, error) {
 
 // Pin saves the consumer that choose makes from the log's layout. No segment
 // can be deleted in between.
-func Pin(ctx context.Context, log wal.Source, dir datadir.Dir, ledger *metastore.Ledger,
+func Pin(ctx context.Context, log wal.Readable, dir datadir.Dir, ledger *metastore.Ledger,
 	choose func(wal.Layout) (metastore.Consumer, error),
 ) error {
 	lock, err := dir.LockRetention(ctx)
@@ -57,7 +57,7 @@ func Pin(ctx context.Context, log wal.Source, dir datadir.Dir, ledger *metastore
 }
 
 // Set makes a consumer's cursor, or moves that of one which is not running.
-func Set(log wal.Source, dir datadir.Dir, name string, after event.Position) error {
+func Set(log wal.Readable, dir datadir.Dir, name string, after event.Position) error {
 	// Refused before anything is written; looked at again under the lock.
 	layout, err := log.Layout()
 	if err == nil {

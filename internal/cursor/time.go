@@ -11,7 +11,7 @@ import (
 
 // TimeAfter returns when the first frame after a position was appended, or
 // the zero time if there is none that can be read.
-func TimeAfter(log wal.Source, after event.Position) time.Time {
+func TimeAfter(log wal.Readable, after event.Position) time.Time {
 	r := log.Reader(uint64(after))
 	defer r.Close()
 	var d record.Decoder
@@ -25,7 +25,7 @@ func TimeAfter(log wal.Source, after event.Position) time.Time {
 
 // PositionAt returns the position after which come the changes appended at or
 // after t, or ErrTrimmed if some of those may have been deleted.
-func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
+func PositionAt(log wal.Readable, t time.Time) (event.Position, error) {
 	layout, err := log.Layout()
 	if err != nil {
 		return 0, err
@@ -59,7 +59,7 @@ func PositionAt(log wal.Source, t time.Time) (event.Position, error) {
 
 // transactions calls visit with the end of each transaction after a position,
 // and the time of its last frame, until that returns false.
-func transactions(log wal.Source, after uint64, visit func(end uint64, at time.Time) bool) error {
+func transactions(log wal.Readable, after uint64, visit func(end uint64, at time.Time) bool) error {
 	r := log.Reader(after)
 	defer r.Close()
 	var d record.Decoder

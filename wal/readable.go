@@ -6,20 +6,29 @@ import (
 	"github.com/walrill/walrill/internal/wake"
 )
 
-// A Source is a log to read: a [Log] or a [View].
-type Source interface {
+// Readable is a log to read: a [Log] or a [View].
+type Readable interface {
 	// ID returns the log's identity.
 	ID() string
 	// Layout returns a picture of the log.
 	Layout() (Layout, error)
 	// Reader returns a reader of the frames that end after position.
 	Reader(position uint64) *Reader
+	// Vouch judges a position that is said to be of run's writing. It returns
+	// ErrTrimmed if what follows the position is deleted.
+	Vouch(run string, position uint64) (Verdict, error)
 
-	backend
+	// Only this package implements it, so it may gain methods.
+	readable()
 }
+
+func (*Log) readable()  {}
+func (*View) readable() {}
 
 // backend is what a Reader needs of a log.
 type backend interface {
+	Readable
+
 	files() (directory, logID)
 	// horizon says how far a reader may go now.
 	horizon() (horizon, error)
@@ -48,7 +57,7 @@ type horizon struct {
 	failure error  // the limit will never move again
 }
 
-// Reader implements Source.
+// Reader implements Readable.
 func (l *Log) Reader(position uint64) *Reader { return newReader(l, position) }
 
 func (l *Log) files() (directory, logID) { return l.dir, l.manifest.ID }
