@@ -3,6 +3,7 @@ package walrill
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,6 +42,22 @@ func TestBatchesAreBoundedAndAppendsWhole(t *testing.T) {
 		if largest != c.most {
 			t.Errorf("%s: the largest batch has %d events, want %d", name, largest, c.most)
 		}
+	}
+}
+
+func TestABacklogComesInFullBatches(t *testing.T) {
+	const events, batchEvents = 30_000, 500
+	e := open(t, t.TempDir(), Options{Durability: LogOnly, SegmentSize: 32 << 20})
+	random, filler := rand.New(rand.NewPCG(1, 1)), make([]byte, 1200)
+	for range events {
+		_, err := e.Append(t.Context(), Change{Op: Insert, After: filler[:random.IntN(len(filler))]})
+		must(t, err)
+	}
+	var calls int
+	count := ConsumerFunc(func(context.Context, []Event) error { calls++; return nil })
+	must(t, e.Consume(bounded(t), "c", count, BatchEvents(batchEvents), BatchBytes(4<<20), UntilEnd()))
+	if full := events / batchEvents; calls > full+full/5 {
+		t.Errorf("%d calls for what fills %d batches", calls, full)
 	}
 }
 

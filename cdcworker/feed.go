@@ -10,9 +10,14 @@ import (
 	"github.com/walrill/walrill/wal"
 )
 
-// cachedRead is how much is read at a time while events are small. With the
-// events made of it, it fits the processor's cache.
-const cachedRead = 256 << 10
+const (
+	// cachedRead is how much is read at a time while a batch is no larger. With
+	// the events made of it, it fits the processor's cache.
+	cachedRead = 256 << 10
+	// batchesPerRead applies otherwise. The last batch of a read is short, and a
+	// consumer may pay a round trip for each.
+	batchesPerRead = 8
+)
 
 // A feed turns a log's frames into batches.
 type feed struct {
@@ -68,7 +73,7 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 		f.events, f.decoder, f.huge = nil, record.Decoder{}, false
 	}
 	if f.span.Empty() {
-		if f.span, err = f.reader.Read(min(f.maxBytes, max(cachedRead, f.want))); err != nil || f.span.Empty() {
+		if f.span, err = f.reader.Read(f.readSize()); err != nil || f.span.Empty() {
 			return b, false, err
 		}
 		f.huge = f.span.End()-f.span.Start > 4*uint64(max(f.maxBytes, 1<<20))
@@ -100,6 +105,13 @@ func (f *feed) next(until event.Position) (b batch, ok bool, err error) {
 		b.events = f.events[:n:n]
 	}
 	return b, true, nil
+}
+
+func (f *feed) readSize() int {
+	if f.want <= cachedRead {
+		return min(f.maxBytes, cachedRead)
+	}
+	return min(f.maxBytes, batchesPerRead*f.want)
 }
 
 // take adds the decoder's open record to b.
