@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"time"
+	"unsafe"
 
 	"github.com/walrill/walrill/event"
 )
@@ -220,7 +221,8 @@ func (e *Encoder) appendSchema(dst []byte, s *event.Schema) []byte {
 	encoded, ok := e.encoded.values[s]
 	if !ok {
 		encoded = encodeSchema(s)
-		e.encoded.put(s, encoded, len(encoded))
+		// The key keeps the schema alive, and that is far larger than its bytes.
+		e.encoded.put(s, encoded, 2*len(encoded)+len(s.Columns)*int(unsafe.Sizeof(event.Column{})))
 	}
 	return appendStr(appendInt(dst, index), encoded)
 }

@@ -86,6 +86,19 @@ func TestRecordsRoundTrip(t *testing.T) {
 	})
 }
 
+// A host may make a new Schema for every append.
+func TestAnEncoderKeepsFewSchemasAlive(t *testing.T) {
+	const columns = 50
+	var e Encoder
+	for range 2000 {
+		e.Add(&event.Change{Op: event.Insert, Schema: &event.Schema{Columns: make([]event.Column, columns)}})
+		e.Reset()
+		if kept := len(e.encoded.values) * columns * int(reflect.TypeFor[event.Column]().Size()); kept > cacheBytes {
+			t.Fatalf("it keeps %d bytes of columns", kept)
+		}
+	}
+}
+
 func TestStringsOfEveryLength(t *testing.T) {
 	for _, n := range []int{0, 1, 127, 128, 129, 1<<14 - 1, 1 << 14, 1<<21 - 1, 1 << 21} {
 		buf := appendStr([]byte{0xff}, make([]byte, n))
