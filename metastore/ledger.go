@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -124,7 +123,7 @@ func (l *Ledger) commit(c Consumer) error {
 func (l *Ledger) publish(c Consumer) error {
 	fsys, path := l.store.dir().FS(), l.store.path(l.name, statusSuffix)
 	err := format.Save(fsys, path, consumerMagic, c)
-	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+	if !vfs.NoSpace(err) {
 		return err
 	}
 	// A full disk is freed only once the cursor is published. Whoever reads the

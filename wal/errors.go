@@ -3,9 +3,9 @@ package wal
 import (
 	"errors"
 	"fmt"
-	"syscall"
 
 	"github.com/walrill/walrill/internal/format"
+	"github.com/walrill/walrill/internal/vfs"
 )
 
 var (
@@ -48,7 +48,7 @@ func (d *Damage) Unwrap() error { return format.ErrCorrupt }
 
 // fullIfNoSpace makes a full disk the same condition as a reached cap.
 func fullIfNoSpace(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if vfs.NoSpace(err) {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	return err

@@ -9,10 +9,10 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/walrill/walrill/internal/datadir"
+	"github.com/walrill/walrill/internal/vfs"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
@@ -157,7 +157,7 @@ func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
 		return err
 	}
 	k.Checkpoint()
-	if errors.Is(cause, syscall.ENOSPC) || errors.Is(cause, syscall.EDQUOT) {
+	if vfs.NoSpace(cause) {
 		return k.trim(ctx, need)
 	}
 	return k.trim(ctx, k.excess(need))
