@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -220,14 +221,11 @@ func flagValues(flag *pflag.Flag, key config.Key) ([]string, error) {
 	}
 	text, err := key.Text()
 	if err == nil && flag.Value.Type() == "bool" {
-		switch strings.ToLower(text) {
-		case "true", "yes", "on", "1":
-			text = "true"
-		case "false", "no", "off", "0":
-			text = "false"
-		default:
-			err = key.Errorf("%s is neither true nor false", key.Shown())
+		on, err := params.ParseBool(text)
+		if err != nil {
+			return nil, key.Errorf("%s is neither true nor false", key.Shown())
 		}
+		text = strconv.FormatBool(on)
 	}
 	return []string{text}, err
 }

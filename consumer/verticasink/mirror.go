@@ -2,7 +2,6 @@ package verticasink
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -40,12 +39,11 @@ func (s *Sink) Mirror(source string, tables []sources.Table) (sources.Scanner, e
 	if err != nil {
 		return nil, err
 	}
-	query := u.Query()
-	maps.DeleteFunc(query, func(name string, _ []string) bool {
-		name, _, _ = strings.Cut(name, ".")
+	// The rest stays as it was written: encoding it anew would empty a bare tls.
+	u.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(pair string) bool {
+		name := pair[:strings.IndexAny(pair+"=", ".=")]
 		return slices.Contains([]string{"schema", "target_tables", "state_schema", "no_create", "buffer_bytes"}, name)
-	})
-	u.RawQuery = query.Encode()
+	}), "&")
 	// Only a table that is followed needs a key.
 	m.Target = vertica.New(vertica.Config{
 		URL: u.String(), Tables: names, SnapshotOnly: names,

@@ -20,6 +20,7 @@ import (
 // target alone if the parameter is absent. Mistakes are collected for Err.
 type Query struct {
 	unread url.Values
+	pairs  []string // as they were written
 	known  []string
 	errs   []error
 }
@@ -51,7 +52,7 @@ func (e *Error) Unwrap() error { return e.Err }
 // NewQuery starts reading u's parameters.
 func NewQuery(u *url.URL) *Query {
 	values, err := url.ParseQuery(u.RawQuery)
-	q := &Query{unread: values}
+	q := &Query{unread: values, pairs: strings.Split(u.RawQuery, "&")}
 	if err != nil {
 		q.errs = append(q.errs, fmt.Errorf("%w: its parameters do not parse; write %% as %%25 and ; as %%3B", ErrInvalid))
 	}
@@ -107,18 +108,15 @@ func (q *Query) Map(name string, to *map[string]string) {
 	}
 }
 
-// Bool reads true or false, yes or no, on or off. A bare name means true.
+// Bool reads a switch, as [ParseBool] does. A bare name means true. "name=" is
+// a mistake: an empty variable leaves that, and must not switch anything on.
 func (q *Query) Bool(name string, to *bool) {
-	q.Func(name, func(v string) error {
-		switch strings.ToLower(v) {
-		case "", "true", "yes", "on", "1":
-			*to = true
-		case "false", "no", "off", "0":
-			*to = false
-		default:
-			return fmt.Errorf("%q is neither true nor false", v)
+	q.Func(name, func(v string) (err error) {
+		if v == "" && slices.Contains(q.pairs, name) {
+			v = "true"
 		}
-		return nil
+		*to, err = ParseBool(v)
+		return err
 	})
 }
 
@@ -173,6 +171,17 @@ func (q *Query) Err() error {
 		errs = append(errs, &Error{Name: name, Known: q.known})
 	}
 	return errors.Join(errs...)
+}
+
+// ParseBool reads true or false, yes or no, on or off, 1 or 0.
+func ParseBool(s string) (bool, error) {
+	switch strings.ToLower(s) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", s)
 }
 
 // ParseSize reads a size such as 4096, 640MB or 1.5GiB.

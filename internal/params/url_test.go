@@ -2,6 +2,7 @@ package params
 
 import (
 	"errors"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -70,5 +71,16 @@ func TestQuery(t *testing.T) {
 	}
 	if _, err := ParseSize("1,5GB"); err == nil {
 		t.Error("a decimal comma was read as something")
+	}
+}
+
+func TestAnEmptyValueSwitchesNothingOn(t *testing.T) {
+	for query, want := range map[string]bool{"on": true, "n=1&on": true, "on=": false, "on=&n=1": false} {
+		q, on := NewQuery(&url.URL{RawQuery: query}), false
+		q.Bool("on", &on)
+		q.Int("n", new(int))
+		if err := q.Err(); on != want || (err == nil) != want {
+			t.Errorf("%s: got %v, %v", query, on, err)
+		}
 	}
 }
