@@ -31,7 +31,7 @@ type applier struct {
 }
 
 func newApply(a *app) *cobra.Command {
-	p := &applier{pipeline: newPipeline(a), from: newSpec("source"), to: &consumerSpec{spec: newSpec("consumer")}}
+	p := &applier{pipeline: newPipeline(a), from: newSpec("source"), to: newDestinationSpec()}
 	cmd := &cobra.Command{
 		Use:     "apply",
 		GroupID: groupDeliver,
@@ -49,8 +49,7 @@ a cursor. In --to, {table} stands for the table's name.`,
 	flags := cmd.Flags()
 	flags.StringVar(&p.from.url, "from", "", "the broker's `URL`: kafka://host:9092?prefix=NAME or nats://host:4222?prefix=NAME")
 	flags.StringVar(&p.group, "group", "", "the `name` that all processes with this destination share")
-	flags.StringVar(&p.to.url, "to", "-", "the destination's `URL`")
-	flags.Var(p.to.param("name", "format"), "format", "the destination's format: "+strings.Join(formatNames(), " or ")+" (default json)")
+	flags.AddFlagSet(p.to.naming)
 	flags.Var(tableList(&p.options.Tables), "tables", "the tables to deliver: names or * patterns, with commas (default all)")
 	flags.Var(parsed("count", parseCount, func(n int) { p.options.Connections = n }), "connections", "how many tables to write at a time (default 8)")
 	flags.BoolVar(&p.once, "once", false, "end when the group has delivered all that the broker held at the start")

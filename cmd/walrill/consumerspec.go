@@ -33,10 +33,17 @@ type consumerSpec struct {
 	wrapped consumer.Consumer
 }
 
-func newConsumerSpec() *consumerSpec {
-	c := &consumerSpec{spec: newSpec("consumer"), onOverflow: "files"}
+// newDestinationSpec describes a consumer that has no options yet.
+func newDestinationSpec() *consumerSpec {
+	c := &consumerSpec{spec: newSpec("consumer")}
 	c.naming.StringVar(&c.url, "to", "-", "the destination's `URL`")
 	c.naming.Var(c.param("name", "format"), "format", "the events' format: "+strings.Join(formatNames(), " or ")+"; for a broker also walrill (default json; debezium in Kafka, walrill in NATS)")
+	return c
+}
+
+func newConsumerSpec() *consumerSpec {
+	c := newDestinationSpec()
+	c.onOverflow = "files"
 
 	f := c.options
 	tune := func(o walrill.ConsumeOption) { c.tuning = append(c.tuning, o) }

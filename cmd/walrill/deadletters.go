@@ -203,7 +203,7 @@ A letter comes late: it overwrites what later events did to its row.`,
 		Example: `  walrill dead-letters retry --dir data --name search --to https://search.example/hook
   walrill dead-letters retry --config walrill.yaml --positions 4096`,
 	}
-	c, to := chooseLetters(a, cmd), newConsumerSpec()
+	c, to := chooseLetters(a, cmd), newDestinationSpec()
 	to.naming.Lookup("to").DefValue = ""
 	cmd.Flags().AddFlagSet(to.naming)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -14,8 +14,7 @@ import (
 var starter string
 
 func newInit(a *app) *cobra.Command {
-	var path string
-	cmd := &cobra.Command{
+	return &cobra.Command{
 		Use:     "init [FILE]",
 		GroupID: groupStart,
 		Short:   "Write a commented config file to start from",
@@ -24,6 +23,7 @@ func newInit(a *app) *cobra.Command {
   walrill init /etc/walrill/walrill.yaml`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
+			path := "walrill.yaml"
 			if len(args) > 0 {
 				path = args[0]
 			}
@@ -46,6 +46,4 @@ func newInit(a *app) *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringVarP(&path, "config", "c", "walrill.yaml", "the `file` to write")
-	return cmd
 }

@@ -69,7 +69,7 @@ func retryFor(to **time.Duration) pflag.Value {
 // parseRetained reads 0 as it is meant. In Options, 0 stands for the default.
 func parseRetained(text string) (int64, error) {
 	n, err := params.ParseSize(text)
-	if strings.EqualFold(text, "none") || err == nil && n == 0 {
+	if err == nil && n == 0 {
 		return -1, nil
 	}
 	return n, err

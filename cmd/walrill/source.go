@@ -109,11 +109,7 @@ func namedSlot(from *sourceSpec) string {
 }
 
 func (p *pipeline) removeSource(ctx context.Context, from *sourceSpec) error {
-	dir, err := walrill.OpenDir(p.dir)
-	if err != nil {
-		return err
-	}
-	stats, err := dir.Stats()
+	dir, stats, err := p.readDir()
 	if err != nil {
 		return err
 	}
