@@ -56,9 +56,55 @@ func eventually(t *testing.T, try func() error) {
 }
 
 // A cluster checks the expected sequence by other code than a single server.
-func TestClusterChangesItsLeader(t *testing.T) {
+func TestCluster(t *testing.T) {
 	t.Parallel()
 	servers := startCluster(t)
+	conn, err := nats.Connect(servers[0].ClientURL(), nats.Timeout(time.Minute))
+	must(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(3*time.Second))
+	must(t, err)
+	t.Run("changes its leader", func(t *testing.T) { changeLeader(t, servers, js) })
+	t.Run("refuses one message", func(t *testing.T) {
+		refuseOne(t, js, servers[0].ClientURL()+"?prefix=full&request_timeout=3s", "full", 3)
+	})
+	t.Run("gains replicas", func(t *testing.T) { gainReplicas(t, servers, js) })
+}
+
+// gainReplicas scales a stream up under a sink that stays connected.
+func gainReplicas(t *testing.T, servers []*server.Server, js jetstream.JetStream) {
+	sink := open(t, servers[0].ClientURL()+"?prefix=grown&request_timeout=3s")
+	allHave := func(last uint64) func() error {
+		return func() error {
+			var ends []uint64
+			for _, s := range servers {
+				info, err := s.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+				must(t, err)
+				for _, account := range info.AccountDetails {
+					for _, stream := range account.Streams {
+						if stream.Name == "grown" {
+							ends = append(ends, stream.State.LastSeq)
+						}
+					}
+				}
+			}
+			if !slices.Equal(ends, []uint64{last, last, last}) {
+				return fmt.Errorf("the replicas end at %d, want %d", ends, last)
+			}
+			return nil
+		}
+	}
+	eventually(t, func() error { return sink.OnEvents(t.Context(), inserts("orders", 1, 10)) })
+	eventually(t, func() error {
+		_, err := js.UpdateStream(t.Context(), jetstream.StreamConfig{Name: "grown", Subjects: []string{"grown.>"}, Replicas: 3})
+		return err
+	})
+	eventually(t, allHave(10))
+	eventually(t, func() error { return sink.OnEvents(t.Context(), inserts("orders", 11, 20)) })
+	eventually(t, allHave(20))
+}
+
+func changeLeader(t *testing.T, servers []*server.Server, js jetstream.JetStream) {
 	sink := open(t, servers[0].ClientURL()+"?prefix=p&replicas=3&request_timeout=3s")
 	events := inserts("orders", 1, 1500)
 	for end := 500; end <= len(events); end += 500 {
@@ -84,11 +130,6 @@ func TestClusterChangesItsLeader(t *testing.T) {
 		})
 	}
 
-	conn, err := nats.Connect(servers[0].ClientURL(), nats.Timeout(time.Minute))
-	must(t, err)
-	defer conn.Close()
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(3*time.Second))
-	must(t, err)
 	next := 0
 	eventually(t, func() error {
 		stream, err := js.Stream(t.Context(), "p")

@@ -16,7 +16,7 @@
 //	                the middle of an event: the cursor to resume after, - for
 //	                the beginning, or ? if the message that had it has expired
 //
-// On a stream with one replica, a message also names the id of the one before,
+// On a server that is in no cluster, a message also names the id of the one before,
 // and only a few ask for an answer.
 //
 // What follows that cursor is encoded again, and skipped up to the last

@@ -54,9 +54,16 @@ type publisher struct {
 
 	// chained says that each message also names the id of the one before. An
 	// answer then vouches for all before it, so most messages ask for none. A
-	// replica that has just caught up does not know that id, and would differ
-	// from its leader, so a replicated stream answers every message instead.
+	// replica that has just caught up does not know that id, and would drop what
+	// its leader stores. In a cluster any stream may get replicas, or be moved,
+	// at any time, so there every message is answered instead.
 	chained bool
+	// paused says that an unchained stream has been left alone since the last
+	// call. The next message then goes by itself: were it refused for a
+	// stranger's, those behind it would find the sequence number that they expect.
+	paused  bool
+	refusal *refusal // the last, of an earlier publisher
+
 	maxSize int // of a message, as the server and the stream limit it
 
 	// held is the latest message, if holding. It goes out with the next one or at
@@ -223,7 +230,8 @@ func (p *publisher) publish(mustAsk bool) error {
 	p.flying = append(p.flying, flight{ack, p.unasked})
 	p.inAir, p.unasked = p.inAir.plus(1, p.unasked), load{}
 	switch {
-	case !p.inStep:
+	case !p.inStep || p.paused:
+		p.paused = false
 		return p.await(0)
 	case p.inAir.fills(1):
 		return p.await(len(p.flying) / 2)
@@ -235,6 +243,7 @@ func (p *publisher) publish(mustAsk bool) error {
 // an earlier message comes first.
 func (p *publisher) land() error {
 	err := p.publish(true)
+	p.paused = !p.chained
 	return cmp.Or(p.await(0), err)
 }
 
@@ -269,9 +278,22 @@ func (p *publisher) await(left int) error {
 	return nil
 }
 
+// A refusal reports a message that did not get the sequence number meant for it.
+type refusal struct {
+	error
+	sequence uint64
+	position event.Position
+}
+
+func (r *refusal) Unwrap() error { return r.error }
+
 func (p *publisher) refused(_ jetstream.JetStream, msg *nats.Msg, err error) {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
+		// We wrote both headers.
+		before, _ := strconv.ParseUint(msg.Header.Get(jetstream.ExpectedLastSeqHeader), 10, 64)
+		id, _ := parseID(msg.Header.Get(jetstream.MsgIDHeader))
 		err = fmt.Errorf("%w; an earlier message was refused, or something else publishes to the stream %s too", err, p.server.Stream)
+		err = &refusal{err, before + 1, id.position}
 	}
 	p.cancel(aboutMessage(msg, err))
 }

@@ -2,6 +2,7 @@ package natssink
 
 import (
 	"context"
+	"errors"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
@@ -15,6 +16,7 @@ type Sink struct {
 	invalid   error
 	encoder   message.Encoder
 	publisher *publisher // nil until the first call, and after an error
+	refusal   *refusal   // the last
 }
 
 // New returns a Sink. It does no I/O.
@@ -77,6 +79,7 @@ func (s *Sink) call(ctx context.Context, f func(*publisher) error) error {
 	if s.publisher == nil {
 		s.encoder.Reset()
 		s.publisher = newPublisher(s.settings)
+		s.publisher.refusal = s.refusal
 	}
 	p := s.publisher
 	err := p.watched(ctx, func() error {
@@ -92,6 +95,9 @@ func (s *Sink) call(ctx context.Context, f func(*publisher) error) error {
 	})
 	if err != nil {
 		s.disconnect()
+	}
+	if r, ok := errors.AsType[*refusal](err); ok {
+		s.refusal = r
 	}
 	return s.settings.server.Explain(err)
 }

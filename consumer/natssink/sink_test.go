@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/walrill/walrill/consumer"
@@ -237,19 +238,112 @@ func TestBadConfig(t *testing.T) {
 	}
 }
 
+// inCluster starts a lone server which says that it is in a cluster. It does
+// not when it makes a stream, so that is made here.
+func inCluster(t *testing.T) *brokertest.NATS {
+	n := brokertest.StartNATS(t, func(o *server.Options) { o.Cluster.Name = "c" })
+	forgetful(t, n, 0)
+	return n
+}
+
 // A stranger's message takes the sequence number of the one that it gets
 // refused, which is the number that the next expects.
 func TestAStrangerLeavesNoHole(t *testing.T) {
 	t.Parallel()
-	n := brokertest.StartNATS(t)
-	sink := open(t, n.URL)
-	must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 1)))
-	_, err := n.JetStream.Publish(t.Context(), n.Prefix+".other", nil, jetstream.WithMsgID("stranger"))
-	must(t, err)
-	if err := sink.OnEvents(t.Context(), inserts("orders", 2, 5)); err == nil {
-		t.Error("the sink did not notice")
+	for _, n := range []*brokertest.NATS{brokertest.StartNATS(t), inCluster(t)} {
+		sink := open(t, n.URL)
+		must(t, sink.OnEvents(t.Context(), inserts("orders", 1, 1)))
+		_, err := n.JetStream.Publish(t.Context(), n.Prefix+".other", nil, jetstream.WithMsgID("stranger"))
+		must(t, err)
+		if err := sink.OnEvents(t.Context(), inserts("orders", 2, 5)); err == nil {
+			t.Error("the sink did not notice")
+		}
+		holds(t, n, "1 stranger")
 	}
+}
+
+// hooked is the json format, which first calls a function.
+type hooked func(*event.Event)
+
+func (f hooked) AppendEvent(dst []byte, e *event.Event) ([]byte, error) {
+	f(e)
+	return consumer.JSON{}.AppendEvent(dst, e)
+}
+
+// interrupted returns a sink that has met a stranger between events 1 and 2 of a batch.
+func interrupted(t *testing.T, n *brokertest.NATS) *natssink.Sink {
+	sink := natssink.New(natssink.Config{URL: n.URL, Format: hooked(func(e *event.Event) {
+		if e.Position == 3 { // 1 is stored, and 2 held back
+			_, err := n.JetStream.Publish(t.Context(), n.Prefix+".other", nil, jetstream.WithMsgID("stranger"))
+			must(t, err)
+		}
+	})})
+	t.Cleanup(func() { must(t, sink.Close()) })
+	if err := sink.OnEvents(t.Context(), inserts("orders", 1, 5)); err == nil {
+		t.Fatal("the sink did not notice")
+	}
+	return sink
+}
+
+func TestAStrangerInsideABatch(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	interrupted(t, n)
 	holds(t, n, "1 stranger")
+
+	n = inCluster(t)
+	sink := interrupted(t, n)
+	// The sink has sent this too, unless it heard the refusal first.
+	_, err := n.JetStream.PublishMsg(t.Context(), &nats.Msg{
+		Subject: n.Prefix + ".orders", Header: nats.Header{jetstream.MsgIDHeader: {"log.run.0.3"}, "Walrill-Name": {"walrill"}},
+	})
+	must(t, err)
+	if _, err := sink.Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), "took the place of the event at 2") {
+		t.Errorf("Resume gave %v", err)
+	}
+}
+
+// refuseOne has the stream refuse event 4 of 3,000 and no other, for a reason
+// that the sink cannot foresee. It may ask for no answer to that message, which
+// is then as good as lost.
+func refuseOne(t *testing.T, js jetstream.JetStream, url, prefix string, replicas int) {
+	eventually(t, func() error {
+		_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{
+			Name: prefix, Subjects: []string{prefix + ".>"}, Replicas: replicas,
+			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
+		})
+		return err
+	})
+	events := inserts("orders", 1, 3000)
+	for i := range events {
+		events[i].Table = fmt.Sprint("t", i)
+	}
+	events[3].Table = events[0].Table
+	sink := open(t, url)
+	eventually(t, func() error {
+		cursor, err := sink.Resume(t.Context())
+		_, stored, _ := cursor.Split()
+		if err != nil {
+			return err
+		}
+		if stored > 3 {
+			t.Fatalf("the cursor has passed the refused event: %s", cursor)
+		}
+		if err = sink.OnEvents(t.Context(), events[stored:]); err == nil {
+			t.Fatal("a refused event was taken as stored")
+		}
+		if stored < 3 || !strings.Contains(err.Error(), "maximum messages per subject") {
+			return err
+		}
+		return nil
+	})
+}
+
+func TestOneRefusalInsideABatch(t *testing.T) {
+	t.Parallel()
+	n := brokertest.StartNATS(t)
+	refuseOne(t, n.JetStream, n.URL, n.Prefix, 1)
+	holds(t, n, "1 2 3")
 }
 
 // numbered is a format with state and two lines an event.

@@ -41,7 +41,7 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 	if !slices.Contains(info.Config.Subjects, p.subjects()) || info.Config.NoAck {
 		return consumer.Fatal(fmt.Errorf("it must take the subjects %s and acknowledge them; change it, or name another with stream=", p.subjects()))
 	}
-	p.chained, p.maxSize = info.Config.Replicas <= 1, int(p.js.Conn().MaxPayload())
+	p.chained, p.maxSize = info.Cluster == nil || info.Cluster.Name == "", int(p.js.Conn().MaxPayload())
 	if limit := int(info.Config.MaxMsgSize); limit > 0 {
 		p.maxSize = min(p.maxSize, limit)
 	}
@@ -63,6 +63,9 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 	if writer != p.Name {
 		return consumer.Fatal(fmt.Errorf("it belongs to the consumer %q, not %q; use that name, or choose another prefix", writer, p.Name))
 	}
+	if err := p.checkRefusal(stream); err != nil {
+		return err
+	}
 	switch resume := last.Header.Get(resumeHeader); resume {
 	case "":
 		p.resumeAfter = p.stored
@@ -73,6 +76,22 @@ func (p *publisher) readEnd(stream jetstream.Stream) error {
 		p.resumeAfter, err = parseID(resume)
 	}
 	return consumer.Fatal(err)
+}
+
+// checkRefusal looks at what has the place of a message that was refused. Without
+// a chain of ids, those behind it were stored if that is a stranger's.
+func (p *publisher) checkRefusal(stream jetstream.Stream) error {
+	if p.refusal == nil {
+		return nil
+	}
+	m, err := stream.GetMsg(p.ctx, p.refusal.sequence)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil
+	} else if err != nil || m.Header.Get(nameHeader) == p.Name {
+		return err
+	}
+	return consumer.Fatal(fmt.Errorf("its message %d is not from this consumer, and took the place of the event at %d; "+
+		"stop what else publishes there, delete that message, and reset the consumer to before that event", p.refusal.sequence, p.refusal.position))
 }
 
 // Check reports whether JetStream answers, and whether the stream, if there is
