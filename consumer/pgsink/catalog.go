@@ -196,8 +196,9 @@ func (s *session) checkLoop(ctx context.Context, d *description, log string, o o
 }
 
 // checkOwner stops a second source from writing to a table. One of the same
-// name in another log is a second too, as long as that log has a cursor here.
-// Hosts may share a table: each instance of a service has a log of its own.
+// name in another log is a second too, as long as that log has a cursor here
+// or is on the way to its first. Hosts may share a table: each instance of a
+// service has a log of its own.
 func (s *session) checkOwner(ctx context.Context, d *description, log string, o origin) error {
 	remedy := fmt.Sprintf("send this one elsewhere with the parameter schema or target_tables.%s:%s=SCHEMA.NAME", o.source, o.table)
 	if *d.owner != o {
@@ -208,14 +209,23 @@ func (s *session) checkOwner(ctx context.Context, d *description, log string, o 
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
 	defer cancel()
+	var free bool
+	if err := s.conn.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock($1)", s.logLock(d.log)).Scan(&free); err != nil {
+		return err
+	}
 	var rival string
 	err := s.conn.QueryRow(ctx, "SELECT name FROM "+s.cursors()+" WHERE name <> $1 AND starts_with(cursor, $2 || '.') LIMIT 1", s.Name, d.log).Scan(&rival)
 	if err == nil {
 		return halt("%s already holds %s from another data directory; %s, or if that directory is gone, empty its tables and delete consumer %q from %s",
 			d.sql(), d.owner, remedy, rival, s.cursors())
 	}
-	if errors.Is(err, pgx.ErrNoRows) {
-		_, err = s.conn.Exec(ctx, "UPDATE "+s.owners()+" SET log = $3 WHERE schema = $1 AND name = $2", d.schema, d.name, log)
+	if !errors.Is(err, pgx.ErrNoRows) {
+		return err
+	}
+	tag, err := s.conn.Exec(ctx, "UPDATE "+s.owners()+" SET log = $4 WHERE schema = $1 AND name = $2 AND log = $3 AND $5",
+		d.schema, d.name, d.log, log, free)
+	if err == nil && tag.RowsAffected() == 0 {
+		return fmt.Errorf("another data directory has just begun to write %s to %s; if this lasts, %s", d.owner, d.sql(), remedy)
 	}
 	return err
 }

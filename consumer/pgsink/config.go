@@ -14,6 +14,7 @@ import (
 
 	"github.com/walrill/walrill/internal/params"
 	"github.com/walrill/walrill/internal/pgurl"
+	"github.com/walrill/walrill/internal/tablemap"
 )
 
 // Config describes a target. Each field but URL, Name and Logger is also a
@@ -133,8 +134,8 @@ func (s *settings) validate() error {
 	check(s.Schema == "" || validName(s.Schema), "schema %q is not a name of 1 to %d bytes", s.Schema, maxName)
 	check(validName(s.StateSchema), "state_schema %q is not a name of 1 to %d bytes", s.StateSchema, maxName)
 	for from, to := range s.TargetTables {
-		r := splitName(to, nil)
-		check(validName(r.name) && (r.name == to || validName(r.schema)),
+		schema, name := tablemap.Split(to, nil)
+		check(validName(name) && (name == to || validName(schema)),
 			"target_tables.%s is %q; write NAME or SCHEMA.NAME, each of 1 to %d bytes", from, to, maxName)
 	}
 	check(s.Documents == "" || s.Documents == DocumentsJSONB || s.Documents == DocumentsColumns, "documents is %q, not jsonb or columns", s.Documents)

@@ -109,6 +109,31 @@ func (s *session) loadCursor(ctx context.Context) error {
 	return nil
 }
 
+func (s *settings) logLock(log string) int64 { return lockKey(s.StateSchema + "\x00\x00" + log) }
+
+// announce shows other sinks that log is in use, until a cursor does. They would
+// take its tables for abandoned.
+func (s *session) announce(ctx context.Context, log string) error {
+	if s.stored != "" || s.announced != "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.RequestTimeout)
+	defer cancel()
+	s.announced = log
+	_, err := s.conn.Exec(ctx, "SELECT pg_advisory_lock_shared($1)", s.logLock(log))
+	return err
+}
+
+// withdraw ends an announcement, once the cursor is committed.
+func (s *session) withdraw(ctx context.Context) error {
+	if s.announced == "" {
+		return nil
+	}
+	_, err := s.conn.Exec(ctx, "SELECT pg_advisory_unlock_shared($1)", s.logLock(s.announced))
+	s.announced = ""
+	return err
+}
+
 var errCursorMoved = errors.New("somebody else moved the cursor; these changes are dropped, and delivery goes on from where it now stands")
 
 func (s *session) moveCursor(ctx context.Context) error {

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/tablemap"
 )
 
 // maxName is the longest identifier. The server would cut a longer one in
@@ -17,12 +18,7 @@ const maxName = 63
 // An origin is a table as events name it.
 type origin struct{ source, table string }
 
-func (o origin) String() string {
-	if o.source == "" {
-		return fmt.Sprintf("the host's table %q", o.table)
-	}
-	return fmt.Sprintf("table %q of source %q", o.table, o.source)
-}
+func (o origin) String() string { return tablemap.Describe(o.source, o.table) }
 
 // A relation is a table in the target.
 type relation struct{ schema, name string }
@@ -36,18 +32,11 @@ func validName(name string) bool {
 	return name != "" && len(name) <= maxName && utf8.ValidString(name) && !strings.Contains(name, "\x00")
 }
 
-func (s *settings) defaultSchema() string { return cmp.Or(s.Schema, "public") }
+func (s *settings) defaultSchema() string { return cmp.Or(s.Schema, tablemap.DefaultSchema) }
 
 // target returns where the rows of o go.
-func (s *settings) target(o origin, schema *event.Schema) (relation, error) {
-	r := splitName(o.table, schema)
-	if s.Schema != "" || r.schema == "" {
-		r.schema = s.defaultSchema()
-	}
-	if to := cmp.Or(s.TargetTables[o.source+":"+o.table], s.TargetTables[o.source+":"+r.name], s.TargetTables[o.table], s.TargetTables[r.name]); to != "" {
-		named := splitName(to, nil)
-		r = relation{cmp.Or(named.schema, r.schema), named.name}
-	}
+func (s *settings) target(o origin, schema *event.Schema) (r relation, _ error) {
+	r.schema, r.name = tablemap.Map{Schema: s.Schema, Tables: s.TargetTables}.Target(o.source, o.table, schema)
 	switch {
 	case !validName(r.schema) || !validName(r.name):
 		return r, halt("%q is no name for PostgreSQL, which takes 1 to %d bytes of text; give another with the parameter target_tables.%s", r, maxName, o.table)
@@ -56,22 +45,6 @@ func (s *settings) target(o origin, schema *event.Schema) (relation, error) {
 		return r, halt("%q is reserved; leave the table out, or give it another name with the parameter target_tables.%s", r, o.table)
 	}
 	return r, nil
-}
-
-// splitName asks the schema, because either part may hold a dot itself.
-func splitName(table string, schema *event.Schema) relation {
-	if schema != nil && schema.Name != "" {
-		if table == schema.Name {
-			return relation{"", table}
-		}
-		if prefix, ok := strings.CutSuffix(table, "."+schema.Name); ok {
-			return relation{prefix, schema.Name}
-		}
-	}
-	if prefix, name, ok := strings.Cut(table, "."); ok {
-		return relation{prefix, name}
-	}
-	return relation{"", table}
 }
 
 // columnName returns field, unless PostgreSQL cannot take that as a column's

@@ -96,6 +96,21 @@ func TestSameSourceNameInAnotherLog(t *testing.T) {
 	a.Expect("TABLE shared", "1", "2")
 }
 
+func TestTwoLogsStartAtOnce(t *testing.T) {
+	tbl, a := pgTable("t", "*id integer"), newRig(t, "")
+	b := rigOn(t, a.DB, "b", "")
+	b.history = event.NewHistory("other", "run", 0)
+	if err := a.sink.OnEvents(t.Context(), a.events(tbl.insert(`{"id":1}`))); err != nil {
+		t.Fatal(err)
+	}
+	if err := b.try(tbl.truncate()); err == nil || !strings.Contains(err.Error(), "another data directory") {
+		t.Fatalf("before the first has a cursor, got %v", err)
+	}
+	a.apply(tbl.insert(`{"id":2}`))
+	b.refuses("another data directory", tbl.truncate())
+	a.Expect("TABLE t", "1", "2")
+}
+
 func TestNamesStayText(t *testing.T) {
 	r := newRig(t, "")
 	const odd, quoted = `a"; b.%s $1 ?`, `"a""; b.%s $1 ?"`

@@ -25,6 +25,8 @@ type session struct {
 	// applied is the cursor that the session found, until Resume has reported
 	// it. A caller that never asks may deliver those events again.
 	applied event.Cursor
+	// announced is the log whose lock is held, until the first cursor is committed.
+	announced string
 
 	filling, sent *batch
 	// written is not nil while a goroutine writes sent, and owns conn.
@@ -149,5 +151,5 @@ func (s *session) commit(ctx context.Context) error {
 		}
 	}
 	s.stored, s.last = s.last, ""
-	return nil
+	return s.withdraw(ctx)
 }

@@ -139,6 +139,9 @@ func (s *session) bind(ctx context.Context, t *table, log string, c *event.Chang
 	} else {
 		err = s.wait(ctx)
 	}
+	if err == nil {
+		err = s.announce(ctx, log)
+	}
 	if err != nil {
 		return nil, err
 	}
