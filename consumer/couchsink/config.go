@@ -63,7 +63,7 @@ func (c *Config) resolve() (*couch.Endpoint, error) {
 		err = errors.New("the Config has no Name; set it to the consumer's name")
 	}
 	if err != nil {
-		return nil, consumer.Permanent(fmt.Errorf("couchdb destination: %w", err))
+		return nil, consumer.Fatal(fmt.Errorf("couchdb destination: %w", err))
 	}
 	return endpoint, nil
 }

@@ -27,7 +27,7 @@ func (s *Sink) refuseLoop(ctx context.Context, events []event.Event) error {
 			return inDatabase(db, err)
 		}
 		if info.UpdateSeq.SharesFile(couch.Seq(e.Place.Name)) {
-			return inDatabase(db, consumer.Permanent(errors.New(
+			return inDatabase(db, consumer.Fatal(errors.New(
 				"it would be copied onto itself; name another database or server, or set cloned=true if this one is a copy of the source's files")))
 		}
 		s.apart[e.Table] = true

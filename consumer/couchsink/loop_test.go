@@ -43,8 +43,8 @@ func TestDatabaseIsNotCopiedOntoItself(t *testing.T) {
 			t.Fatal(err)
 		}
 		seen[e.Op] = true
-		feed(t, db.URL("")).refuse("onto itself", e.Change)
-		feed(t, server.URL("?cursor_database="+other.Name)).refuse("onto itself", e.Change)
+		feed(t, db.URL("")).halt("onto itself", e.Change)
+		feed(t, server.URL("?cursor_database="+other.Name)).halt("onto itself", e.Change)
 		holds(t, db, `{"_id":"a"}`)
 		feed(t, other.URL("")).send(e.Change)
 		if e.Op == event.Read {

@@ -9,6 +9,7 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/couch"
+	"github.com/walrill/walrill/internal/tablemap"
 )
 
 // Two tables that shared a range of ids would overwrite each other, and one's
@@ -27,13 +28,10 @@ type owner struct {
 }
 
 func (o owner) String() string {
-	switch {
-	case o.Rows:
+	if o.Rows {
 		return "rows of tables"
-	case o.Source == "":
-		return fmt.Sprintf("the host's table %q", o.Table)
 	}
-	return fmt.Sprintf("table %q of source %q", o.Table, o.Source)
+	return tablemap.Describe(o.Source, o.Table)
 }
 
 // An ownerDoc is an owner, and where its consumer keeps its cursor.
@@ -95,14 +93,14 @@ func (s *Sink) refuseOther(ctx context.Context, at localDoc, has ownerDoc, want 
 	}
 	const remedy = "give each a database of its own, or delete the document"
 	if want.Log = has.Log; has.owner != want {
-		return consumer.Permanent(fmt.Errorf("it holds %s, and cannot also hold %s; %s _local/%s to hand it over", has.owner, want, remedy, at.id))
+		return consumer.Fatal(fmt.Errorf("it holds %s, and cannot also hold %s; %s _local/%s to hand it over", has.owner, want, remedy, at.id))
 	}
 	var theirs cursorDoc
 	if err := s.client.GetLocal(ctx, has.CursorDatabase, cursorID(has.Consumer), &theirs); err != nil {
 		return fmt.Errorf("reading the cursor of its owner, in %q: %w", has.CursorDatabase, err)
 	}
 	if history, _, err := theirs.Cursor.Split(); err == nil && history.Log() == has.Log {
-		return consumer.Permanent(fmt.Errorf("it holds %s from another data directory, and cannot also hold this one's; %s _local/%s in %q to hand it over",
+		return consumer.Fatal(fmt.Errorf("it holds %s from another data directory, and cannot also hold this one's; %s _local/%s in %q to hand it over",
 			has.owner, remedy, cursorID(has.Consumer), has.CursorDatabase))
 	}
 	return nil
@@ -115,7 +113,7 @@ func (s *Sink) putOwner(ctx context.Context, at localDoc, doc ownerDoc) error {
 		return err
 	}
 	if s.filled[at.db] {
-		return consumer.Permanent(errors.New("it was deleted, and the changes to come would not bring its documents back; create it, then ask for a snapshot of its tables"))
+		return consumer.Fatal(errors.New("it was deleted, and the changes to come would not bring its documents back; create it, then ask for a snapshot of its tables"))
 	}
 	if err := s.create(ctx, at.db); err != nil {
 		return err

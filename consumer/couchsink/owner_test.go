@@ -26,9 +26,9 @@ func TestASecondSourceIsRefused(t *testing.T) {
 			first := from("log", "east")
 			first.send(c.insert)
 			for _, change := range []event.Change{c.insert, truncate} {
-				from("log", "west").refuse(`of source "east", and cannot also hold`, change)
-				from("log", "").refuse("cannot also hold the host's", change)
-				from("new", "east").refuse("another data directory", change)
+				from("log", "west").halt(`of source "east", and cannot also hold`, change)
+				from("log", "").halt("cannot also hold the host's", change)
+				from("new", "east").halt("another data directory", change)
 			}
 			holds(t, db, c.want)
 			from("log", "east").send(truncate)
@@ -36,7 +36,7 @@ func TestASecondSourceIsRefused(t *testing.T) {
 
 			db.Do("DELETE", db.Path+"/_local/walrill-cursor-log", "")
 			from("new", "east").send(c.insert)
-			first.refuse("another data directory", truncate)
+			first.halt("another data directory", truncate)
 			holds(t, db, c.want)
 		})
 	}
@@ -50,4 +50,16 @@ func TestHostsShareATable(t *testing.T) {
 		f.send(row("t", host, `{}`))
 	}
 	holds(t, db, `{"_id":"t:a"}`, `{"_id":"t:b"}`)
+}
+
+func TestTwoLogsStartAtOnce(t *testing.T) {
+	db := couchtest.Shared(t).Temp(couchtest.Name())
+	a, b := feed(t, db.URL("")), feed(t, db.URL(""))
+	a.last.Source, b.last.Source = "shop", "shop"
+	b.name, b.last.History = "other", event.NewHistory("other", "run", 0)
+	insert := row("t", `{"id":1}`, `{}`)
+	a.refuse("position 2", insert, row("t", `{"id":2}`, "no JSON")) // a claim, and no cursor yet
+	b.send(insert)
+	a.send(insert)
+	a.halt("another data directory", insert)
 }

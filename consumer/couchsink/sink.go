@@ -25,6 +25,7 @@ type Sink struct {
 	owners map[localDoc]owner // as last read or written
 	filled map[string]bool    // the databases that have had documents from this consumer
 	apart  map[string]bool    // the tables that were found not to be their own target
+	stored bool               // this sink has written a cursor
 }
 
 // A cursorDoc is the document _local/walrill-cursor-NAME.
@@ -54,6 +55,9 @@ func (s *Sink) do(work func() error) (err error) {
 	}
 	if err == nil {
 		err = work()
+	}
+	if status := couch.Status(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+		err = consumer.Fatal(err) // no event is to blame
 	}
 	if err != nil {
 		return fmt.Errorf("couchdb destination %s: %w", s.endpoint.Server(), err)
@@ -147,6 +151,11 @@ func (s *Sink) commit(ctx context.Context, p *plan) error {
 		if err = s.create(ctx, s.cursorDB); err == nil {
 			err = s.client.PutLocal(ctx, s.cursorDB, cursorID(s.name), doc)
 		}
+	}
+	if err == nil && !s.stored {
+		// Without a cursor this log looked abandoned, and another may have taken its place.
+		s.stored = true
+		clear(s.owners)
 	}
 	return inDatabase(s.cursorDB, err)
 }

@@ -74,8 +74,16 @@ func (f *feeder) send(changes ...event.Change) {
 
 func (f *feeder) refuse(want string, changes ...event.Change) {
 	f.t.Helper()
-	if err := f.try(changes...); !consumer.IsPermanent(err) || !strings.Contains(err.Error(), want) {
+	if err := f.try(changes...); !consumer.IsPermanent(err) || consumer.IsFatal(err) || !strings.Contains(err.Error(), want) {
 		f.t.Errorf("got %v, want a permanent error with %q", err, want)
+	}
+}
+
+// halt expects an error for which dead letters would set nothing aside.
+func (f *feeder) halt(want string, changes ...event.Change) {
+	f.t.Helper()
+	if err := f.try(changes...); !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) {
+		f.t.Errorf("got %v, want a fatal error with %q", err, want)
 	}
 }
 
@@ -136,8 +144,8 @@ func TestDocuments(t *testing.T) {
 	f.send(doc(event.Update, "src", "a+b/c", `"n":3`))
 	holds(t, db, `{"_id":"a+b/c","n":3}`)
 
-	f.refuse(`holds the host's table "src"`, doc(event.Insert, "other", "a", `"n":1`))
-	f.refuse(`holds the host's table "src"`, event.Change{Op: event.Truncate, Table: "public.t"})
+	f.halt(`holds the host's table "src"`, doc(event.Insert, "other", "a", `"n":1`))
+	f.halt(`holds the host's table "src"`, event.Change{Op: event.Truncate, Table: "public.t"})
 
 	var many []event.Change
 	for i := range writers*requestDocs + 1 {
@@ -214,7 +222,7 @@ func TestAccess(t *testing.T) {
 	check(missing, "cannot create")
 	feed(t, mine.URL("")).send(row("t", "k", `{}`))
 	feed(t, mine.URL("")).refuse("no bad ones", row("t", "k", `{"bad":true}`))
-	feed(t, missing.URL("")).refuse("only an admin", row("t", "k", `{}`))
+	feed(t, missing.URL("")).halt("only an admin", row("t", "k", `{}`))
 }
 
 func TestValidate(t *testing.T) {
@@ -224,7 +232,7 @@ func TestValidate(t *testing.T) {
 		"database's name": {URL: "couchdb://h/db", Name: "n", CursorDatabase: "_all_dbs"},
 	} {
 		_, err := New(c).Resume(t.Context())
-		if !consumer.IsPermanent(err) || !strings.Contains(err.Error(), want) || c.Validate() == nil {
+		if !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) || c.Validate() == nil {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -244,5 +252,5 @@ func TestDeletedDatabaseIsNotQuietlyMadeAgain(t *testing.T) {
 	restart().send(doc(event.Read, db.Name, "a", `"n":1`))
 	restart().send(doc(event.Read, server.Temp(name+"_other").Name, "a", `"n":1`))
 	db.Do("DELETE", db.Path, "")
-	restart().refuse("ask for a snapshot", doc(event.Insert, db.Name, "b", `"n":1`))
+	restart().halt("ask for a snapshot", doc(event.Insert, db.Name, "b", `"n":1`))
 }
