@@ -3,12 +3,13 @@ package verticasink
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/walrill/walrill/internal/verticadb"
 	"github.com/walrill/walrill/sources"
 )
 
-// Check logs in and looks for the table of cursors. It changes nothing.
+// Check logs in and looks for the tables of cursors and owners. It changes nothing.
 func (s *Sink) Check(ctx context.Context) (report sources.Report, err error) {
 	if s.err != nil {
 		return report, s.err
@@ -18,19 +19,20 @@ func (s *Sink) Check(ctx context.Context) (report sources.Report, err error) {
 		return report, err
 	}
 	defer conn.Close()
-	cursors := s.settings.cursors()
-	columns, err := (&session{conn: conn}).readColumns(ctx, cursors)
+	missing, err := (&session{settings: s.settings, conn: conn}).missingState(ctx)
 	if err != nil {
 		return report, err
 	}
-	f := sources.Finding{Text: fmt.Sprintf("the cursors are in %s", cursors)}
-	if len(columns) == 0 && s.settings.NoCreate {
-		f = sources.Finding{
-			Severity: sources.Problem, Text: fmt.Sprintf("%s does not exist, and no_create is set", cursors),
-			Remedy: fmt.Sprintf("CREATE SCHEMA IF NOT EXISTS %s; CREATE TABLE %s %s", verticadb.Name(cursors.schema), cursors.sql(), cursorColumns),
-		}
-	} else if len(columns) == 0 {
-		f.Text = fmt.Sprintf("%s will be created, which needs the privilege CREATE", cursors)
+	var names []string
+	ddl := "CREATE SCHEMA IF NOT EXISTS " + verticadb.Name(s.settings.StateSchema)
+	for _, t := range missing {
+		names, ddl = append(names, t.String()), fmt.Sprintf("%s; CREATE TABLE %s %s", ddl, t.sql(), t.definition)
+	}
+	f := sources.Finding{Text: fmt.Sprintf("the cursors are in %s", s.settings.cursors())}
+	if list := strings.Join(names, " and "); list != "" && s.settings.NoCreate {
+		f = sources.Finding{Severity: sources.Problem, Text: list + " must exist, since no_create is set", Remedy: ddl}
+	} else if list != "" {
+		f.Text = list + " will be created, which needs the privilege CREATE"
 	}
 	return sources.Report{Findings: []sources.Finding{f}}, nil
 }

@@ -20,10 +20,10 @@ type Config struct {
 	// Schema receives every table. By default a table keeps the schema that
 	// its name has, and one without goes to public.
 	Schema string
-	// TargetTables maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. In the URL an
-	// entry is written target_tables.TABLE=NAME.
+	// TargetTables maps TABLE, or SOURCE:TABLE, to NAME or SCHEMA.NAME. TABLE may
+	// leave its schema out. In the URL an entry is written target_tables.TABLE=NAME.
 	TargetTables map[string]string
-	// StateSchema holds the table walrill_cursors: walrill by default.
+	// StateSchema holds the tables walrill_cursors and walrill_tables: walrill by default.
 	StateSchema string
 	// NoCreate refuses a change that needs a new schema, table or column, or a
 	// wider one, in place of making it.

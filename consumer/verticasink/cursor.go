@@ -12,20 +12,13 @@ const cursorColumns = `("consumer" VARCHAR(128) NOT NULL, "session" VARCHAR(32),
 
 func (s *settings) cursors() relation { return relation{s.StateSchema, verticadb.CursorTable} }
 
-func (s *session) createCursors(ctx context.Context) error {
-	if columns, err := s.readColumns(ctx, s.cursors()); err != nil || len(columns) > 0 {
-		return err
-	}
-	return s.createTable(ctx, s.cursors(), cursorColumns)
-}
-
 // claim makes the cursor this session's, and returns it. Its UPDATE waits for
 // any commit in flight, whose reply its sender may have lost.
 func (s *session) claim(ctx context.Context) (cursor event.Cursor, err error) {
-	table, name, owner := s.cursors().sql(), verticadb.Literal(s.Name), verticadb.Literal(s.owner)
-	n, err := s.conn.Exec(ctx, fmt.Sprintf(`UPDATE %s SET "session" = %s WHERE "consumer" = %s`, table, owner, name))
+	table, name, id := s.cursors().sql(), verticadb.Literal(s.Name), verticadb.Literal(s.id)
+	n, err := s.conn.Exec(ctx, fmt.Sprintf(`UPDATE %s SET "session" = %s WHERE "consumer" = %s`, table, id, name))
 	if err == nil && n == 0 {
-		err = s.exec(ctx, fmt.Sprintf(`INSERT INTO %s ("consumer", "session") VALUES (%s, %s)`, table, name, owner))
+		err = s.exec(ctx, fmt.Sprintf(`INSERT INTO %s ("consumer", "session") VALUES (%s, %s)`, table, name, id))
 	}
 	if err == nil {
 		err = s.conn.Query(ctx, fmt.Sprintf(`SELECT "resume_after" FROM %s WHERE "consumer" = %s`, table, name), func(r verticadb.Row) error {
@@ -44,7 +37,7 @@ func (s *session) claim(ctx context.Context) (cursor event.Cursor, err error) {
 
 func (s *session) storeCursor(ctx context.Context) error {
 	n, err := s.conn.Exec(ctx, fmt.Sprintf(`UPDATE %s SET "resume_after" = %s WHERE "consumer" = %s AND "session" = %s`,
-		s.cursors().sql(), verticadb.Literal(string(s.cursor)), verticadb.Literal(s.Name), verticadb.Literal(s.owner)))
+		s.cursors().sql(), verticadb.Literal(string(s.cursor)), verticadb.Literal(s.Name), verticadb.Literal(s.id)))
 	if err == nil && n != 1 {
 		return fmt.Errorf("another process has taken over the cursor of %q in %s", s.Name, s.cursors())
 	}

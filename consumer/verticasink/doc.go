@@ -18,4 +18,9 @@
 // The same transaction moves the consumer's row in walrill_cursors, on
 // condition that this session still owns it (cursor.go). DDL commits in
 // Vertica, so it runs only while that transaction has written nothing.
+//
+// # One source to a table
+//
+// walrill_tables says whose each table is, and any other's changes to it are
+// refused (owner.go).
 package verticasink

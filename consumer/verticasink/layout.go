@@ -52,7 +52,7 @@ func (s *session) layoutFor(ctx context.Context, e *event.Event) (*layout, error
 			return l, nil
 		}
 	}
-	l, err := s.newLayout(e)
+	l, err := s.newLayout(ctx, e)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +66,8 @@ func (s *session) layoutFor(ctx context.Context, e *event.Event) (*layout, error
 	return l, nil
 }
 
-func (s *session) newLayout(e *event.Event) (*layout, error) {
-	r, err := s.claimRelation(e)
+func (s *session) newLayout(ctx context.Context, e *event.Event) (*layout, error) {
+	r, err := s.claimRelation(ctx, e)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (s *session) newLayout(e *event.Event) (*layout, error) {
 	taken := map[string]bool{"epoch": true}
 	for i, c := range columns {
 		if !validName(c.Name) || taken[verticadb.Fold(c.Name)] {
-			return nil, refuse("column %q: in Vertica a name is %s, differs from the others in more than case, and is not epoch; leave the column out", c.Name, nameRule)
+			return nil, halt("column %q: in Vertica a name is %s, differs from the others in more than case, and is not epoch; leave the column out", c.Name, nameRule)
 		}
 		taken[verticadb.Fold(c.Name)], l.index[c.Name] = true, i
 		l.columns = append(l.columns, column{source: c})

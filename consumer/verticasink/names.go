@@ -1,13 +1,13 @@
 package verticasink
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/tablemap"
 	"github.com/walrill/walrill/internal/verticadb"
 )
 
@@ -17,10 +17,16 @@ func validName(name string) bool {
 	return name != "" && len(name) <= 128 && utf8.ValidString(name) && !strings.Contains(name, "\x00")
 }
 
+// halt returns a permanent error that setting the event aside would not cure.
+func halt(format string, args ...any) error { return consumer.Fatal(fmt.Errorf(format, args...)) }
+
+// refuse returns a permanent error for which one event is to blame.
 func refuse(format string, args ...any) error { return consumer.Permanent(fmt.Errorf(format, args...)) }
 
 // An origin is a table as events name it.
 type origin struct{ source, table string }
+
+func (o origin) String() string { return tablemap.Describe(o.source, o.table) }
 
 // A relation is a table in the target.
 type relation struct{ schema, name string }
@@ -33,23 +39,10 @@ func (r relation) folded() relation {
 }
 
 // target returns where the rows of e go.
-func (s *settings) target(e *event.Event) (relation, error) {
-	r := relation{name: e.Table}
-	// Either part may hold a dot, so the schema is asked first.
-	if e.Schema != nil && strings.HasSuffix("."+e.Table, "."+e.Schema.Name) {
-		r = relation{strings.TrimSuffix(strings.TrimSuffix(e.Table, e.Schema.Name), "."), e.Schema.Name}
-	} else if schema, name, ok := strings.Cut(e.Table, "."); ok {
-		r = relation{schema, name}
-	}
-	r.schema = cmp.Or(s.Schema, r.schema, "public")
-	to := cmp.Or(s.TargetTables[e.Source+":"+e.Table], s.TargetTables[e.Table])
-	if schema, name, ok := strings.Cut(to, "."); ok {
-		r = relation{schema, name}
-	} else if to != "" {
-		r.name = to
-	}
-	if !validName(r.schema) || !validName(r.name) || r.folded() == s.cursors().folded() {
-		return r, refuse("%q is reserved, or its parts are not %s; give another name with target_tables.%s", r, nameRule, e.Table)
+func (s *settings) target(e *event.Event) (r relation, _ error) {
+	r.schema, r.name = tablemap.Map{Schema: s.Schema, Tables: s.TargetTables}.Target(e.Source, e.Table, e.Schema)
+	if !validName(r.schema) || !validName(r.name) || r.folded() == s.cursors().folded() || r.folded() == s.owners().folded() {
+		return r, halt("%q is reserved, or its parts are not %s; give another name with target_tables.%s", r, nameRule, e.Table)
 	}
 	return r, nil
 }

@@ -14,12 +14,11 @@ import (
 // A session is a connection, and all that is only true while it lasts.
 type session struct {
 	*settings
-	conn  *verticadb.Conn
-	owner string // marks the cursor's row as this session's
-	null  string // stands for NULL in a COPY; random, so that no value equals it
+	conn *verticadb.Conn
+	id   string // marks the cursor's row as this session's
+	null string // stands for NULL in a COPY; random, so that no value equals it
 
 	layouts map[origin][]*layout // the most recent first
-	origins map[relation]origin  // by folded name
 	stages  int                  // made so far
 
 	steps    []*step // waiting, in order
@@ -28,7 +27,7 @@ type session struct {
 	cursor   event.Cursor    // of the last event taken; empty if all is committed
 	written  bool            // the open transaction has changed a table
 	staged   map[string]bool // the staging tables that it has filled
-	undone   bool            // DDL has rolled it back
+	undone   bool            // it was rolled back, for DDL or a claim
 }
 
 func (s *settings) connect(ctx context.Context) (*session, error) {
@@ -37,17 +36,46 @@ func (s *settings) connect(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	n := &session{
-		settings: s, conn: conn, owner: rand.Text(), null: "~" + rand.Text()[:13],
-		layouts: map[origin][]*layout{}, origins: map[relation]origin{}, last: map[relation]*step{}, staged: map[string]bool{},
+		settings: s, conn: conn, id: rand.Text(), null: "~" + rand.Text()[:13],
+		layouts: map[origin][]*layout{}, last: map[relation]*step{}, staged: map[string]bool{},
 	}
 	if err = n.exec(ctx, "SET SESSION AUTOCOMMIT TO OFF"); err == nil {
-		err = n.createCursors(ctx)
+		err = n.createState(ctx)
 	}
 	if err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return n, nil
+}
+
+// A stateTable is one that the sink keeps for itself.
+type stateTable struct {
+	relation
+	definition string
+}
+
+func (s *session) missingState(ctx context.Context) (missing []stateTable, _ error) {
+	for _, t := range []stateTable{{s.cursors(), cursorColumns}, {s.owners(), ownerColumns}} {
+		columns, err := s.readColumns(ctx, t.relation)
+		if err != nil {
+			return nil, err
+		}
+		if len(columns) == 0 {
+			missing = append(missing, t)
+		}
+	}
+	return missing, nil
+}
+
+func (s *session) createState(ctx context.Context) error {
+	missing, err := s.missingState(ctx)
+	for _, t := range missing {
+		if err := s.createTable(ctx, t.relation, t.definition); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 func (s *session) exec(ctx context.Context, statements ...string) error {
@@ -111,7 +139,7 @@ func (s *session) addOne(ctx context.Context, e *event.Event) error {
 }
 
 func (s *session) addTruncate(ctx context.Context, e *event.Event) error {
-	r, err := s.claimRelation(e)
+	r, err := s.claimRelation(ctx, e)
 	if err != nil {
 		return err
 	}
@@ -122,20 +150,6 @@ func (s *session) addTruncate(ctx context.Context, e *event.Event) error {
 	s.steps = append(s.steps, &step{layout: &layout{relation: r}})
 	delete(s.last, r.folded())
 	return nil
-}
-
-// claimRelation returns e's target, unless another table already goes there.
-func (s *session) claimRelation(e *event.Event) (relation, error) {
-	r, err := s.target(e)
-	if err != nil {
-		return r, err
-	}
-	o := origin{e.Source, e.Table}
-	if other, taken := s.origins[r.folded()]; taken && other != o {
-		return r, refuse("table %s of source %q also goes to %s; part them with target_tables.%s:%s=NAME", other.table, other.source, r, o.source, o.table)
-	}
-	s.origins[r.folded()] = o
-	return r, nil
 }
 
 func (s *session) commit(ctx context.Context) error {
@@ -149,15 +163,21 @@ func (s *session) commit(ctx context.Context) error {
 	return s.exec(ctx, "COMMIT")
 }
 
-var errStartOver = errors.New("a transaction larger than buffer_bytes needed DDL, which commits; it is rolled back and starts over")
+var errStartOver = errors.New("a transaction larger than buffer_bytes met a new or changed table, which takes a commit; it is rolled back and starts over")
 
-// define runs DDL, which must not commit half of a source's transaction.
+// undoWrites comes before any commit that would split a source's transaction.
+func (s *session) undoWrites(ctx context.Context) error {
+	if !s.written {
+		return nil
+	}
+	s.written, s.undone = false, true
+	return s.exec(ctx, "ROLLBACK")
+}
+
+// define runs DDL, which commits.
 func (s *session) define(ctx context.Context, sql string) error {
-	if s.written {
-		if err := s.exec(ctx, "ROLLBACK"); err != nil {
-			return err
-		}
-		s.written, s.undone = false, true
+	if err := s.undoWrites(ctx); err != nil {
+		return err
 	}
 	if err := s.exec(ctx, sql); err != nil {
 		return fmt.Errorf("%.200s: %w", sql, err)

@@ -21,7 +21,7 @@ type Sink struct {
 // New returns a sink. It does no I/O: a bad Config is reported by every method.
 func New(config Config) *Sink {
 	s, err := config.resolve()
-	return &Sink{settings: s, err: consumer.Permanent(err)}
+	return &Sink{settings: s, err: consumer.Fatal(err)}
 }
 
 // Resume drops uncommitted work, shuts out any other sink of the same name,
@@ -93,7 +93,10 @@ func (s *Sink) settle(err error) error {
 	if !errors.Is(err, errStartOver) { // that keeps its staging tables for the next attempt
 		_ = s.Close()
 	}
-	if err = fmt.Errorf("vertica: %w", err); verticadb.Rejected(err) && !verticadb.CatalogChanged(err) {
+	switch err = fmt.Errorf("vertica: %w", err); {
+	case verticadb.Denied(err):
+		return consumer.Fatal(err)
+	case verticadb.Rejected(err) && !verticadb.CatalogChanged(err):
 		return consumer.Permanent(err)
 	}
 	return err

@@ -90,8 +90,16 @@ func (f *fixture) expect(want ...string) {
 
 func (f *fixture) refused(text string, changes ...event.Change) {
 	f.t.Helper()
-	if err := f.send(changes...); !consumer.IsPermanent(err) || !strings.Contains(err.Error(), text) {
+	if err := f.send(changes...); !consumer.IsPermanent(err) || consumer.IsFatal(err) || !strings.Contains(err.Error(), text) {
 		f.t.Errorf("got %v, want a permanent error with %q", err, text)
+	}
+}
+
+// halted expects an error for which dead letters would set nothing aside.
+func (f *fixture) halted(text string, changes ...event.Change) {
+	f.t.Helper()
+	if err := f.send(changes...); !consumer.IsFatal(err) || !strings.Contains(err.Error(), text) {
+		f.t.Errorf("got %v, want a fatal error with %q", err, text)
 	}
 }
 
@@ -154,7 +162,7 @@ func TestARejectedRowFailsItsBatch(t *testing.T) {
 	f.refused("schema lacks", put(s, 3, `"other":1`))
 	f.refused("malformed", put(s, 3, `"n"`))
 	f.refused("missing or NULL", event.Change{Op: event.Delete, Schema: s, Key: []byte(`{"id":null}`)})
-	f.refused("more than case", put(schema(event.Column{Name: "ID"}), 3, `"ID":""`))
+	f.halted("more than case", put(schema(event.Column{Name: "ID"}), 3, `"ID":""`))
 	f.expect(`{"id":1,"n":1,"d":null}`)
 	if cursor, err := f.sink.Resume(t.Context()); err != nil || !strings.HasSuffix(string(cursor), fmt.Sprint(".", before)) {
 		t.Errorf("the cursor is %q (%v), want position %d", cursor, err, before)
@@ -168,7 +176,7 @@ func TestTheTableFollowsTheSchema(t *testing.T) {
 	f.apply(put(schema(v), 1, `"v":"a"`), put(schema(v, event.Column{Name: "w"}), 2, `"v":"more than four","w":"`+long+`"`), put(schema(v), 3, `"v":"c"`))
 	f.expect(`{"id":1,"v":"a","w":null}`, `{"id":2,"v":"more than four","w":"`+long+`"}`, `{"id":3,"v":"c","w":null}`)
 	f.refused("holds at most 65000", put(schema(v), 4, `"v":"`+long+`"`))
-	f.refused("cannot take these values", put(schema(event.Column{Name: "v", Type: event.Bytes}), 4, `"v":""`))
+	f.halted("cannot take these values", put(schema(event.Column{Name: "v", Type: event.Bytes}), 4, `"v":""`))
 	f.refused("cannot widen a key", event.Change{Op: event.Insert, Table: "raw", Key: []byte(long[:5000])})
 }
 
@@ -176,7 +184,7 @@ func TestATargetThatWouldRound(t *testing.T) {
 	f := newFixture(t, verticatest.Any(t), "")
 	f.Exec("CREATE TABLE $.t (id INT, x FLOAT, d DATE, s TIMESTAMP(0))")
 	for _, c := range []event.Column{{Name: "x", Type: event.Decimal}, {Name: "d", Type: event.Timestamp}, {Name: "s", Type: event.Timestamp, Precision: 6}} {
-		f.refused("cannot take these values", put(schema(c), 1, `"`+c.Name+`":null`))
+		f.halted("cannot take these values", put(schema(c), 1, `"`+c.Name+`":null`))
 	}
 }
 
@@ -224,15 +232,16 @@ func TestDocuments(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
-	f := newFixture(t, verticatest.Any(t), "target_tables.old.name=t")
+	f := newFixture(t, verticatest.Any(t), "target_tables.name=t")
 	c := put(schema(event.Column{Name: "v"}), 1, `"v":"a"`)
 	c.Table = "old.name"
 	f.apply(c)
 	f.expect(`{"id":1,"v":"a"}`)
 	c.Table = "other.T"
-	f.refused("also goes to", c)
-	c.Table = "walrill_cursors"
-	f.refused("reserved", c)
+	f.halted(`already holds the host's table "old.name"`, c)
+	for _, c.Table = range []string{"walrill_cursors", "walrill_tables"} {
+		f.halted("reserved", c)
+	}
 }
 
 func TestNoCreate(t *testing.T) {
@@ -243,10 +252,23 @@ func TestNoCreate(t *testing.T) {
 	}
 	f.Exec(report.Findings[0].Remedy)
 	c := put(schema(event.Column{Name: "v"}), 1, `"v":"a"`)
-	f.refused("run this yourself: CREATE TABLE", c)
+	f.halted("run this yourself: CREATE TABLE", c)
 	f.Exec("CREATE TABLE $.t (ID INT, V VARCHAR(5), own INT DEFAULT 7)")
 	f.apply(c)
 	f.expect(`{"ID":1,"V":"a","own":7}`)
+}
+
+func TestAMissingPrivilegeIsNoEventsFault(t *testing.T) {
+	f := newFixture(t, verticatest.Simulator(t, verticasim.Options{}), "")
+	c := put(schema(event.Column{Name: "v"}), 1, `"v":"a"`)
+	f.apply(c)
+	f.Exec("CREATE USER app IDENTIFIED BY 'secret'", "GRANT USAGE ON SCHEMA "+f.Schema+" TO app",
+		"GRANT ALL ON $.walrill_cursors TO app", "GRANT ALL ON $.walrill_tables TO app", "GRANT SELECT ON $.t TO app")
+	f.sink.Close()
+	settings := config(f.DB, f.Addr(), "")
+	settings.URL = strings.Replace(settings.URL, "dbadmin:", "app:", 1)
+	f.sink = New(settings)
+	f.halted("writing to", c)
 }
 
 func TestDDLDoesNotCommitHalfATransaction(t *testing.T) {
@@ -297,7 +319,7 @@ func TestConfig(t *testing.T) {
 		"write it as":     {URL: "vertica://h/db", Name: "n"},
 		"128 bytes":       {URL: "vertica://u@h/db", Name: "n", Schema: strings.Repeat("s", 129)},
 	} {
-		if _, err := New(c).Resume(t.Context()); !consumer.IsPermanent(err) || !strings.Contains(err.Error(), want) {
+		if _, err := New(c).Resume(t.Context()); !consumer.IsFatal(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

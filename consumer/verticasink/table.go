@@ -45,7 +45,7 @@ func (s *session) createTable(ctx context.Context, r relation, definition string
 
 func (s *session) evolve(ctx context.Context, sql string) error {
 	if s.NoCreate {
-		return refuse("no_create is set, so run this yourself: %s", sql)
+		return halt("no_create is set, so run this yourself: %s", sql)
 	}
 	return s.define(ctx, sql)
 }
@@ -78,12 +78,12 @@ func (s *session) fitTable(ctx context.Context, l *layout) error {
 		c := &l.columns[i]
 		native := types[verticadb.Fold(c.source.Name)]
 		if native == "" {
-			return refuse("this user may not see %s; grant it SELECT, INSERT and DELETE", l.relation)
+			return halt("this user may not see %s; grant it SELECT, INSERT and DELETE", l.relation)
 		}
 		var known bool
 		c.target, known = verticadb.ParseType(native)
 		if !known || !c.compatible() {
-			return refuse("column %q of %s is %s, which cannot take these values; make it %s", c.source.Name, l.relation, native, l.sqlType(i))
+			return halt("column %q of %s is %s, which cannot take these values; make it %s", c.source.Name, l.relation, native, l.sqlType(i))
 		}
 	}
 	return nil

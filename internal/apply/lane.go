@@ -19,7 +19,7 @@ const batchEvents = 1024
 // ErrLost reports that a destination cannot go on from where it stands.
 var ErrLost = errors.New("messages may be lost")
 
-// errMoved restarts a lane at once: its destination is not where it was left.
+// errMoved restarts a lane: its destination is not where it was left.
 var errMoved = errors.New("the destination's cursor has moved")
 
 // A lane is one table on its way from the broker to its destination.

@@ -36,6 +36,12 @@ func SessionLimit(err error) bool { return refusal(err).ErrorCode == "4060" }
 // NullRefused reports whether a statement put NULL into a NOT NULL column.
 func NullRefused(err error) bool { return refusal(err).ErrorCode == "2501" }
 
+// Denied reports whether the user may not log in, or lacks a privilege.
+func Denied(err error) bool {
+	state := refusal(err).SQLState
+	return strings.HasPrefix(state, "28") || state == "3D000" || state == "42501"
+}
+
 // Rejected reports whether the server found fault with a statement or its
 // data, and so will do the same next time.
 func Rejected(err error) bool {
@@ -56,7 +62,7 @@ func classify(err error) error {
 		return retry.Permanent(fmt.Errorf("%w; name the server's authority with tls_ca", err))
 	}
 	noTLS := err.Error() == "SSL/TLS is not enabled on this server" // the driver gives it no type
-	if noTLS || strings.HasPrefix(e.SQLState, "28") || e.SQLState == "3D000" || e.SQLState == "42501" {
+	if noTLS || Denied(err) {
 		return retry.Permanent(err)
 	}
 	return err

@@ -2,8 +2,11 @@ package verticadb
 
 import "strings"
 
-// CursorTable is where the target keeps its positions. The source leaves it out.
-const CursorTable = "walrill_cursors"
+// The target's own tables, which the source leaves out.
+const (
+	CursorTable = "walrill_cursors"
+	OwnerTable  = "walrill_tables"
+)
 
 // Name quotes an identifier, or several that are joined by dots.
 func Name(parts ...string) string {

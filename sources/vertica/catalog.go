@@ -91,7 +91,7 @@ func (d *database) readCatalog(ctx context.Context) ([]*table, error) {
 	for _, def := range all {
 		name := def.schema + "." + def.name
 		named := selects(exact, name)
-		ours := def.name == verticadb.CursorTable || def.schema == "v_temp_schema" // a target's own
+		ours := def.name == verticadb.CursorTable || def.name == verticadb.OwnerTable || def.schema == "v_temp_schema" // a target's own
 		if named || !ours && (len(d.Tables) == 0 || selects(d.Tables, name)) {
 			tables = append(tables, d.newTable(def, named))
 		}

@@ -225,7 +225,7 @@ func TestRequests(t *testing.T) {
 }
 
 func TestScan(t *testing.T) {
-	f := newFixture(t, verticatest.Any(t), "", createT, fillT, "CREATE TABLE $.bag (n INT)", "CREATE TABLE $.walrill_cursors (n INT)")
+	f := newFixture(t, verticatest.Any(t), "", createT, fillT, "CREATE TABLE $.bag (n INT)", "CREATE TABLE $.walrill_cursors (n INT)", "CREATE TABLE $.walrill_tables (n INT)")
 	s := New(f.config())
 	tables, err := s.Tables(t.Context())
 	if err != nil || len(tables) != 2 {
