@@ -15,7 +15,8 @@ import (
 // rows that the stream does not carry.
 type shape struct {
 	Stamp   string            `json:"stamp"`
-	Files   map[uint32]uint32 `json:"files"` // by the OID of the table or of each partition
+	Files   map[uint32]uint32 `json:"files"`           // by the OID of the table or of each partition
+	Links   map[uint32]string `json:"links,omitempty"` // by the OID of each partition, at every level
 	Columns []shapeColumn     `json:"columns"`
 }
 
@@ -33,6 +34,12 @@ func (sv *survey) shape(t *table) shape {
 	sh := shape{Stamp: t.stamp, Files: map[uint32]uint32{}}
 	for _, part := range t.storage() {
 		sh.Files[part.OID] = part.File
+	}
+	if t.parts != nil {
+		sh.Links = map[uint32]string{}
+	}
+	for _, part := range t.parts {
+		sh.Links[part.OID] = part.Link
 	}
 	for _, a := range sv.sent(t) {
 		sh.Columns = append(sh.Columns, shapeColumn{a.Num, a.Name, a.Version, a.Labels})
@@ -224,6 +231,11 @@ func (s *session) missedRows(ctx context.Context, sv *survey, t *table, was, now
 			return "had a partition detached or dropped", nil
 		}
 	}
+	for _, part := range t.parts {
+		if link, known := was.Links[part.OID]; known && link != part.Link {
+			return "had partition " + part.name + " detached and attached again", nil
+		}
+	}
 	for _, leaf := range t.leaves {
 		file := was.Files[leaf.OID]
 		switch known := file != unsurveyed; {
@@ -236,22 +248,25 @@ func (s *session) missedRows(ctx context.Context, sv *survey, t *table, was, now
 				return "may have had rows in partition " + leaf.name + " before that was published", err
 			}
 		default:
-			if brought, err := s.broughtRows(ctx, leaf); err != nil || brought {
-				return "had partition " + leaf.name + " attached", err
+			// It may have come as a part of a partition that is itself new.
+			for part := leaf; part != t && was.Links[part.OID] == ""; part = part.parent {
+				if brought, err := s.broughtRows(ctx, part, leaf); err != nil || brought {
+					return "had partition " + part.name + " attached", err
+				}
 			}
 		}
 	}
 	return "", nil
 }
 
-// broughtRows reports whether a new partition may have held rows when it was
-// attached. One that was attached by the transaction that made it, as is the
-// rule, did only if that transaction wrote them.
-func (s *session) broughtRows(ctx context.Context, leaf *table) (bool, error) {
+// broughtRows reports whether leaf may have held rows when part, which is leaf
+// or holds it, was attached. If part was attached by the transaction that made
+// it, as is the rule, leaf did only if that transaction wrote them.
+func (s *session) broughtRows(ctx context.Context, part, leaf *table) (bool, error) {
 	brought, err := s.ctl.exists(ctx, fmt.Sprintf(`SELECT FROM pg_inherits i
 		JOIN pg_depend d ON d.refobjid = i.inhrelid AND d.classid = 'pg_type'::regclass AND d.deptype = 'i'
-		WHERE i.inhrelid = %d AND pg_relation_size(i.inhrelid) > 0
-		AND (i.xmin <> d.xmin OR EXISTS (SELECT FROM ONLY %s p WHERE p.xmin = i.xmin))`, leaf.OID, leaf.SQL))
+		WHERE i.inhrelid = %d AND pg_relation_size(%d) > 0
+		AND (i.xmin <> d.xmin OR EXISTS (SELECT FROM ONLY %s p WHERE p.xmin = i.xmin))`, part.OID, leaf.OID, leaf.SQL))
 	if hasCode(err, codeNoPrivilege, codeNoTable) {
 		return true, nil
 	}

@@ -188,6 +188,32 @@ func TestPartitionsComeAndGo(t *testing.T) {
 	c.expect("truncate p")
 }
 
+// The stream has no word of what is written to a table while it is no partition.
+func TestRowsWrittenOutsideThePartitionTree(t *testing.T) {
+	t.Parallel()
+	const (
+		branch = "CREATE TABLE b (id int NOT NULL, v text) PARTITION BY RANGE (id); CREATE TABLE b1 PARTITION OF b DEFAULT"
+		attach = "ALTER TABLE p ATTACH PARTITION b FOR VALUES FROM (20) TO (30)"
+	)
+	db := newDatabase(t, partitionedTable)
+	c := db.follow(Config{Tables: sources.Tables{"p"}})
+	db.exec("ALTER TABLE p DETACH PARTITION p1; DELETE FROM p1; ALTER TABLE p ATTACH PARTITION p1 FOR VALUES FROM (0) TO (10)")
+	c.expect("truncate p")
+	c.expectWarning("p1 detached and attached again")
+
+	db.exec(branch, "INSERT INTO b VALUES (20, 'b')", attach)
+	c.expect("truncate p", `read p {"id":20,"v":"b"}`)
+
+	db.exec("ALTER TABLE p DETACH PARTITION b; UPDATE b SET v = 'c'; " + attach)
+	c.expect("truncate p", `read p {"id":20,"v":"c"}`)
+
+	// Those that are made in place reload nothing, under an old partition or a new one.
+	db.exec("CREATE TABLE b2 PARTITION OF b FOR VALUES FROM (21) TO (22)",
+		"CREATE TABLE n PARTITION OF p FOR VALUES FROM (30) TO (40) PARTITION BY RANGE (id); CREATE TABLE n1 PARTITION OF n DEFAULT",
+		"INSERT INTO p VALUES (21, 'd'), (30, 'e')")
+	c.expect(`insert p {"id":21,"v":"d"}`, `insert p {"id":30,"v":"e"}`)
+}
+
 func TestKeylessPartitionsEachNeedFullIdentity(t *testing.T) {
 	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE p (id int) PARTITION BY LIST (id); ALTER TABLE p REPLICA IDENTITY FULL;

@@ -24,6 +24,7 @@ type table struct {
 	Partitioned  bool
 	Unlogged     bool
 	Parent       uint32 // of a partition
+	Link         string // changes whenever a partition is attached
 	File         uint32 // changes when the table is rewritten or truncated
 	Rows         float64
 	Identity     string   // pg_class.relreplident
@@ -41,7 +42,9 @@ type table struct {
 	Only   []int16 // the publication's column list
 
 	name   string   // as events carry it
-	leaves []*table // the partitions that hold a partitioned table's rows
+	parent *table   // of a partition
+	parts  []*table // a partitioned table's partitions, at every level
+	leaves []*table // those of them that hold rows
 	stamp  string   // changes if the table leaves the publication and returns; empty while it is out
 }
 
@@ -63,6 +66,7 @@ type attribute struct {
 const tablesQuery = `SELECT c.oid::int8, n.nspname AS schema, c.relname AS bare,
 	format('%I.%I', n.nspname, c.relname) AS sql, c.relkind = 'p' AS partitioned, c.relpersistence = 'u' AS unlogged,
 	(SELECT inhparent::int8 FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition) AS parent,
+	(SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition) AS link,
 	c.relfilenode::int8 AS file, c.reltuples AS rows, c.relreplident AS identity, k.key,
 	c.relreplident = 'd' AND k.key IS NOT NULL OR c.relreplident = 'i' AND k.indisreplident AS indexed,
 	pg_has_role(c.relowner, 'USAGE') AS owned, row_security_active(c.oid) AS rowsecurity,
@@ -123,15 +127,17 @@ func (sv *survey) arrange(all []*table) {
 		byOID[t.OID] = t
 	}
 	for _, t := range all {
-		t.name = t.Schema + "." + t.Bare
+		t.name, t.parent = t.Schema+"."+t.Bare, byOID[t.Parent]
 		root := t
 		for root != nil && root.Parent != 0 {
 			root = byOID[root.Parent]
 		}
 		if root == t {
 			sv.tables = append(sv.tables, t)
-		} else if root != nil && !t.Partitioned {
-			root.leaves = append(root.leaves, t)
+		} else if root != nil {
+			if root.parts = append(root.parts, t); !t.Partitioned {
+				root.leaves = append(root.leaves, t)
+			}
 		}
 	}
 	slices.SortStableFunc(sv.tables, func(a, b *table) int { return cmp.Compare(a.name, b.name) })
