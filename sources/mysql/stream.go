@@ -27,6 +27,7 @@ type stream struct {
 	layouts  map[string]*mapped   // by the bytes of a table map
 	prepared map[string]*recorded // XA transactions that await a verdict
 	kept     int                  // bytes of their events
+	ahead    lookahead
 
 	// Of the open transaction:
 	tx         *event.Tx

@@ -131,6 +131,26 @@ func TestRowsLostWithoutEventsAreLostHistory(t *testing.T) {
 	})
 }
 
+func TestRepairOfInnoDBLosesNothing(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *database) {
+		db.exec(createT, "CREATE TABLE m (id int PRIMARY KEY) ENGINE = MyISAM", "INSERT INTO m VALUES (1)")
+		c := db.capture("")
+		db.exec("REPAIR TABLE t, missing")
+		c.expect()
+
+		// By the time that the stream comes to the first repair, both are InnoDB.
+		c.stop()
+		db.exec("REPAIR TABLE t, m", "ALTER TABLE m ENGINE = InnoDB", "REPAIR TABLE t")
+		c.start()
+		c.expect("truncate m", `read m {"id":1}`)
+		db.exec("REPAIR TABLE m")
+		c.expect()
+		if c.noticed("missing") {
+			t.Error("a table that is not there lost its history")
+		}
+	})
+}
+
 func TestAlteredValuesAreLostHistory(t *testing.T) {
 	onBoth(t, func(t *testing.T, db *database) {
 		db.exec("CREATE TABLE t (id int PRIMARY KEY, d decimal(5,2))", "INSERT INTO t VALUES (1, 1.26)")

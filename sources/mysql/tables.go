@@ -187,18 +187,24 @@ func (r *run) recopy(jobs ...*job) {
 
 // statement follows a user's statement: DDL, as a rule.
 func (r *run) statement(ctx context.Context, e *binlog.Event) error {
-	text, err := r.catalog.UTF8(e.Query.Text, e.Query.Collation)
+	effects, err := r.effects(e)
 	if err != nil {
 		return err
 	}
 	r.place = event.Place{Name: e.End.File, Offset: e.Start}
 	clear(r.layouts)
-	for _, effect := range mystmt.Effects(text, e.Query.Database, e.Query.SQLMode) {
-		if err := r.effect(ctx, effect); err != nil {
+	for _, effect := range effects {
+		if err := r.effect(ctx, effect, e.End); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// effects returns what a statement did.
+func (r *run) effects(e *binlog.Event) ([]mystmt.Effect, error) {
+	text, err := r.catalog.UTF8(e.Query.Text, e.Query.Collation)
+	return mystmt.Effects(text, e.Query.Database, e.Query.SQLMode), err
 }
 
 // fold spells a statement's name for a table as the server does.
@@ -220,7 +226,8 @@ func (r *run) fold(t myconn.Table) myconn.Table {
 
 var errStatement = errors.New("it is a statement that changed rows, logged without binlog_format=ROW")
 
-func (r *run) effect(ctx context.Context, e mystmt.Effect) error {
+// effect follows one effect of the statement that ends at end.
+func (r *run) effect(ctx context.Context, e mystmt.Effect, end binlog.Place) error {
 	kind, t := e.Kind, r.fold(e.Table)
 	switch {
 	case kind == mystmt.WrittenAnywhere:
@@ -256,6 +263,8 @@ func (r *run) effect(ctx context.Context, e mystmt.Effect) error {
 		return r.arrived(ctx, t)
 	case mystmt.Rewritten:
 		return r.rewritten(ctx, t)
+	case mystmt.Repaired:
+		return r.repaired(ctx, t, end)
 	case mystmt.Converted, mystmt.Extended, mystmt.Redefined:
 		if known := r.tables[t]; known != nil && known.outdatedBy(e) {
 			return r.rewritten(ctx, t)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/walrill/walrill/internal/retry"
 	"github.com/walrill/walrill/sources/mysql/internal/myconn"
 )
@@ -74,6 +76,21 @@ func (cat *Catalog) Describe(t myconn.Table) (*Layout, error) {
 		}
 	}
 	return cat.withKey(t, columns, primary)
+}
+
+// PlainInnoDB reports whether t is a readable InnoDB table with no partitions.
+// Any DDL that made it so is in the binlog by the time that this returns.
+func (cat *Catalog) PlainInnoDB(t myconn.Table) (bool, error) {
+	found, err := cat.conn.Value("SELECT 1 FROM information_schema.tables" + whereTable(t) +
+		" AND engine = 'InnoDB' AND create_options NOT LIKE '%partitioned%'")
+	if found == "" {
+		return false, err
+	}
+	// The catalog may show DDL before it is logged, but the table stays locked.
+	if err = cat.conn.Exec("SELECT 1 FROM " + t.SQL() + " LIMIT 0"); myconn.Rejected(err) || myconn.Is(err, gomysql.ER_TABLESPACE_DISCARDED) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func whereTable(t myconn.Table) string {

@@ -25,6 +25,7 @@ const (
 	Converted                       // DDL gave its rows other values, which the binlog does not show
 	Extended                        // it gained Column, which is NULL in every row
 	Redefined                       // Column has a new definition; see [Column.Keeps]
+	Repaired                        // as Rewritten, on the engines that can repair
 )
 
 // An Effect is one thing that a statement did.
@@ -72,10 +73,9 @@ func (p *parser) statement() {
 	case p.take("TRUNCATE"):
 		p.take("TABLE")
 		p.add(Emptied, p.table())
-	case p.take("REPAIR"): // it drops the rows that it cannot mend
-		p.skip("NO_WRITE_TO_BINLOG", "LOCAL")
+	case p.take("REPAIR"):
 		for more := p.take("TABLE") || p.take("TABLES"); more; more = p.take(",") {
-			p.add(Rewritten, p.table())
+			p.add(Repaired, p.table())
 		}
 	case p.take("INSERT"), p.take("REPLACE"):
 		p.skip("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO")

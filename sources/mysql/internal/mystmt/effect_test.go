@@ -6,7 +6,7 @@ import (
 )
 
 func describe(effects []Effect) string {
-	names := strings.Fields("none created ensured arrived altered emptied dropped dropped-database rewritten written maybe anywhere converted extended redefined")
+	names := strings.Fields("none created ensured arrived altered emptied dropped dropped-database rewritten written maybe anywhere converted extended redefined repaired")
 	var words []string
 	for _, e := range effects {
 		words = append(words, names[e.Kind]+":"+e.Table.String())
@@ -56,7 +56,7 @@ func TestEffects(t *testing.T) {
 		"ALTER TABLE t UNION = (a, b)":                     "altered:d.t rewritten:d.t",
 		"ALTER TABLE t ENGINE = `InnoDB`, DROP engine":     "altered:d.t",
 		"ALTER TABLE t PARTITION BY KEY (engine)":          "altered:d.t",
-		"REPAIR TABLE a, x.b QUICK":                        "rewritten:d.a rewritten:x.b",
+		"REPAIR TABLE a, x.b QUICK":                        "repaired:d.a repaired:x.b",
 		"REPAIR VIEW v":                                    "",
 		"ANALYZE TABLE t":                                  "",
 		"REPLACE INTO x.sums SELECT COUNT(*) FROM t":       "written:x.sums",
