@@ -23,6 +23,21 @@ type reread struct {
 
 func (r reread) running() bool { return r.Active && !r.Paused }
 
+// with returns a reread that does next and what is left of r, since a table has
+// only one at a time.
+func (r reread) with(next reread) reread {
+	if !r.Active {
+		return next
+	}
+	next.Incremental = next.Incremental && r.Incremental
+	if r.Where == "" {
+		next.Where = ""
+	} else if next.Where != "" && next.Where != r.Where {
+		next.Where = r.Where + " OR " + next.Where
+	}
+	return next
+}
+
 // Accept implements [sources.Snapshotter]. Stop, pause and resume apply to
 // incremental snapshots.
 func (s *Source) Accept(r sources.Request) error {
@@ -56,7 +71,7 @@ func (r *run) handle(ctx context.Context, req sources.Request) error {
 		case t.snapshotOnly, !req.Incremental && where == "": // the former has no current position to read at
 			p = position{Stage: outdated}
 		default:
-			p.Reread = reread{Active: true, Incremental: req.Incremental, Where: where}
+			p.Reread = p.Reread.with(reread{Active: true, Incremental: req.Incremental, Where: where})
 		}
 		moved[t.id()] = p
 	}

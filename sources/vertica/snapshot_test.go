@@ -221,6 +221,13 @@ func TestRequests(t *testing.T) {
 	f.log.requests <- sources.Request{Incremental: true}
 	ask(sources.Request{Action: sources.ActionStop}, "")
 
+	// A second request does not put an end to the first.
+	for _, first := range []map[string]string{nil, {"t": "id = 1"}} {
+		f.stop()
+		f.log.requests <- sources.Request{Incremental: true, Where: first}
+		ask(sources.Request{Where: map[string]string{"t": "id = 2"}}, "", read1, read2)
+	}
+
 	wantError(t, New(f.config()).Accept(sources.Request{Where: map[string]string{"t": "1); DROP TABLE t"}}), false, "parenthesis")
 }
 
