@@ -240,6 +240,8 @@ func newTransport(e *Endpoint) (*transport, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Only HTTP/1 is spoken here, and net/http adds h2 to a Config that it has been lent.
+	config.NextProtos = nil
 	return &transport{Endpoint: e, cookies: map[string]string{}, base: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: e.ConnectTimeout}).DialContext,

@@ -167,6 +167,7 @@ func TestTLSBehindAPrefix(t *testing.T) {
 		http.StripPrefix("/db/v1", next).ServeHTTP(w, r)
 	}).before(db.Addr))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 
@@ -185,7 +186,7 @@ func TestTLSBehindAPrefix(t *testing.T) {
 		}
 		follow(t, secure(proxied, "auth=cookie&tls_password=secret&tls_ca="+file)).expect("read a")
 	}
-	given := &tls.Config{RootCAs: x509.NewCertPool()}
+	given := &tls.Config{RootCAs: x509.NewCertPool(), NextProtos: server.TLS.NextProtos}
 	given.RootCAs.AddCert(server.Certificate())
 	if _, err := New(Config{URL: secure(proxied, ""), TLS: given}).Tables(t.Context()); err != nil {
 		t.Error(err)
