@@ -5,11 +5,9 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -82,25 +80,10 @@ func Parse(raw string, o Options) (*Endpoint, *params.Query, error) {
 	if e.secure {
 		port = "6984"
 	}
-	for _, node := range slices.Concat([]string{u.Host}, p.Nodes) {
-		addr, err := address(node, cmp.Or(u.Port(), port))
-		if err != nil {
-			return nil, nil, err
-		}
-		e.Nodes = append(e.Nodes, addr)
+	if e.Nodes, err = params.Nodes(u, p.Nodes, port); err != nil {
+		return nil, nil, err
 	}
 	return e, q, e.validate()
-}
-
-func address(node, defaultPort string) (string, error) {
-	u, err := url.Parse("//" + node)
-	if err == nil && u.Host == node && u.Hostname() != "" {
-		port := cmp.Or(u.Port(), defaultPort)
-		if n, err := strconv.ParseUint(port, 10, 16); err == nil && n > 0 {
-			return net.JoinHostPort(u.Hostname(), port), nil
-		}
-	}
-	return "", fmt.Errorf("%w: the server and each of its nodes must be a host or a host:port", params.ErrInvalid)
 }
 
 func (e *Endpoint) validate() error {

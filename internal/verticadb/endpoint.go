@@ -69,14 +69,8 @@ func Parse(rawURL string, set Options) (*Endpoint, *params.Query, error) {
 	if len(set.Nodes) > 0 {
 		o.Nodes = set.Nodes
 	}
-	if err := params.CheckNodes(o.Nodes); err != nil {
+	if e.Nodes, err = params.Nodes(u, o.Nodes, "5433"); err != nil {
 		return nil, nil, err
-	}
-	for _, node := range append([]string{u.Host}, o.Nodes...) {
-		if _, _, err := net.SplitHostPort(node); err != nil {
-			node = net.JoinHostPort(strings.Trim(node, "[]"), "5433")
-		}
-		e.Nodes = append(e.Nodes, node)
 	}
 	e.TLS = set.TLS
 	e.secure = e.secure || e.TLS != nil || e.files != tlsconfig.Files{}

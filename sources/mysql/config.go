@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,8 +23,8 @@ type Config struct {
 	// URL is mysql://user:password@host:3306/database, or mariadb:// alike.
 	// Without a database, all but the server's own are captured.
 	URL string
-	// Nodes (nodes) are more servers of the same replication set, as host:port,
-	// tried in order when the URL's cannot be reached. They need GTIDs.
+	// Nodes (nodes) are more servers of the same replication set, as host or
+	// host:port, tried in order when the URL's cannot be reached. They need GTIDs.
 	Nodes []string
 	// Tables (tables) selects by name or pattern. One without a dot means a
 	// table of the URL's database. The default is all of those.
@@ -91,21 +90,19 @@ const maxReaders = 64
 
 func (c Config) resolve() (*settings, error) {
 	u, err := params.ParseURL(c.URL, "mysql", "mariadb")
+	if err == nil && (u.User.Username() == "" || u.Hostname() == "") {
+		err = errors.New("the URL needs a user and a host, as in mysql://user:password@host:3306/database")
+	}
 	if err != nil {
-		return nil, sources.Permanent(fmt.Errorf("mysql: %w", err))
+		return nil, sources.Permanent(labelled(err))
 	}
 	s := &settings{Config: c, database: strings.TrimPrefix(u.Path, "/"), user: u.User.Username()}
 	s.password, _ = u.User.Password()
 	q := params.NewQuery(u)
-	err = s.fill(q)
-	for _, node := range append([]string{u.Host}, s.Nodes...) {
-		if _, _, err := net.SplitHostPort(node); err != nil {
-			node = net.JoinHostPort(strings.Trim(node, "[]"), "3306")
-		}
-		s.addrs = append(s.addrs, node)
-	}
-	if err := errors.Join(q.Err(), err, s.check()); err != nil {
-		return nil, sources.Permanent(fmt.Errorf("mysql: %w", err))
+	unfit := s.fill(q)
+	s.addrs, err = params.Nodes(u, s.Nodes, "3306")
+	if err := errors.Join(q.Err(), unfit, err, s.check()); err != nil {
+		return nil, sources.Permanent(labelled(err))
 	}
 	return s, nil
 }
@@ -155,12 +152,12 @@ func (s *settings) check() error {
 			errs = append(errs, fmt.Errorf(format, args...))
 		}
 	}
-	unless(s.user != "" && !strings.HasPrefix(s.addrs[0], ":"), "the URL needs a user and a host, as in mysql://user:password@host:3306/database")
 	unless(s.CustomSnapshot == nil || s.Snapshot == sources.SnapshotInitial, "set either Snapshot or CustomSnapshot")
 	unless(s.SnapshotReaders <= maxReaders, "snapshot_readers is %d; it must be from 1 to %d", s.SnapshotReaders, maxReaders)
 	unless(min(s.ConnectTimeout, s.RequestTimeout) >= 0, "the timeouts cannot be negative")
 	unless(s.StallTimeout >= time.Second, "stall_timeout is %v; it must be at least 1s", s.StallTimeout)
 	unless(s.tls.files.CA == "" || s.tls.mode == tlsVerify || s.tls.mode == tlsVerifyCA, "tls=%s does not use tls_ca; set tls=verify or tls=verify_ca", s.tls.mode)
+	unless(s.tls.files.Cert == "" || s.tls.mode != tlsOff, "tls=off does not use tls_cert; leave one of them out")
 	unless(s.SignalTable == "" || s.database != "" || strings.Contains(s.SignalTable, "."), "signal_table needs a database, as in shop.signals")
 	for _, table := range sourcekit.Patterns(s.SplitKey) {
 		unless(len(s.SplitKey[table]) > 0, "split_key.%s is empty; name its columns", table)

@@ -38,6 +38,8 @@ func TestBadConfig(t *testing.T) {
 		base + "server_id=0":           "server_id",
 		base + "stall_timeout=1ms":     "at least 1s",
 		base + "tls=off&tls_ca=x":      "does not use tls_ca",
+		base + "tls=false&tls_cert=x":  "does not use tls_cert",
+		base + "nodes=u:secret@other":  "host:port",
 		base + "where.t=":              "where.t is empty",
 		base + "split_key.t=,":         "split_key.t is empty",
 		"mysql://u@h?signal_table=s":   "needs a database",
@@ -47,6 +49,14 @@ func TestBadConfig(t *testing.T) {
 			if !retry.IsPermanent(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 				t.Errorf("%s: got %v, want %q", url, err, want)
 			}
+		}
+	}
+}
+
+func TestInitialOnlyRefusesRequests(t *testing.T) {
+	for mode, refused := range map[sources.SnapshotMode]bool{sources.SnapshotInitial: false, sources.SnapshotInitialOnly: true} {
+		if err := New(Config{URL: "mysql://u@h/db", Snapshot: mode}).Accept(sources.Request{}); (err != nil) != refused {
+			t.Errorf("%s: got %v", mode, err)
 		}
 	}
 }

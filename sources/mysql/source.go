@@ -90,4 +90,9 @@ func labelled(err error) error {
 
 // Accept implements [sources.Snapshotter]. What only the database can tell, such
 // as that a table has no key, is refused later with a Warning notice.
-func (s *Source) Accept(sources.Request) error { return s.invalid }
+func (s *Source) Accept(sources.Request) error {
+	if s.invalid == nil && s.settings.Snapshot == sources.SnapshotInitialOnly {
+		return errors.New("mysql: snapshot mode initial_only takes no further snapshots")
+	}
+	return s.invalid
+}

@@ -44,16 +44,14 @@ func (t *tlsParams) read(q *params.Query) {
 // dialer reads the TLS files anew, so renewed ones need no restart.
 func (s *settings) dialer(addr string) (myconn.Dialer, error) {
 	d := myconn.Dialer{Addr: addr, User: s.user, Password: s.password, ConnectTimeout: s.ConnectTimeout, SilenceTimeout: s.RequestTimeout}
-	switch {
-	case s.TLS != nil:
-		d.TLS = s.TLS.Clone()
-	case s.tls.mode == tlsOff:
+	if s.TLS == nil && s.tls.mode == tlsOff {
 		return d, nil
-	default:
-		var err error
-		if d.TLS, err = s.tls.files.Load(); err != nil {
-			return d, sources.Permanent(err)
-		}
+	}
+	var err error
+	if d.TLS, err = s.tls.files.Unless(s.TLS); err != nil {
+		return d, sources.Permanent(err)
+	}
+	if s.TLS == nil {
 		d.TLSOptional, d.TLS.InsecureSkipVerify = s.tls.mode == tlsPreferred, s.tls.mode != tlsVerify
 		if s.tls.mode == tlsVerifyCA {
 			d.TLS.VerifyConnection = verifyChain(d.TLS.RootCAs)

@@ -84,22 +84,24 @@ type settings struct {
 func (c Config) resolve() (*settings, error) {
 	u, err := params.ParseURL(c.URL, "postgres", "postgresql")
 	if err != nil {
-		return nil, fmt.Errorf("postgres: %w", err)
+		return nil, invalid(err)
 	}
 	q := params.NewQuery(u)
 	server, s := pgurl.Read(u, q), &settings{Config: c}
 	s.ConnectTimeout = cmp.Or(s.ConnectTimeout, server.ConnectTimeout, 10*time.Second)
 	err = s.fill(q)
 	if err := errors.Join(q.Err(), err, s.validate()); err != nil {
-		return nil, fmt.Errorf("postgres: %w", err)
+		return nil, invalid(err)
 	}
 	driver, err := server.Config()
 	if err != nil {
-		return nil, fmt.Errorf("postgres: %w", err)
+		return nil, invalid(err)
 	}
 	s.driver = &driver.Config
 	return s, nil
 }
+
+func invalid(cause error) error { return sources.Permanent(fmt.Errorf("postgres: %w", cause)) }
 
 // fill sets the unset fields from the URL's parameters, and then to the defaults.
 func (s *settings) fill(q *params.Query) error {

@@ -35,7 +35,7 @@ func New(config Config) *Source { return &Source{config: config} }
 func (src *Source) withConn(ctx context.Context, f func(*settings, *conn) error) error {
 	s, err := src.config.resolve()
 	if err != nil {
-		return sources.Permanent(err)
+		return err
 	}
 	c, err := s.connect(ctx, plainConn)
 	if err == nil {

@@ -114,11 +114,11 @@ func (c Config) resolve() (*settings, error) {
 	endpoint, q, err := verticadb.Parse(c.URL, verticadb.Options{
 		Nodes: c.Nodes, TLS: c.TLS, ConnectTimeout: c.ConnectTimeout, RequestTimeout: c.RequestTimeout,
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = cmp.Or(c.fill(q), c.check())
 	}
-	if err := cmp.Or(c.fill(q), c.check()); err != nil {
-		return nil, err
+	if err != nil {
+		return nil, sources.Permanent(fmt.Errorf("vertica: %w", err))
 	}
 	c.SnapshotReaders = min(c.SnapshotReaders, c.MaxSessions)
 	return &settings{c, endpoint}, nil

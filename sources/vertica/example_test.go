@@ -29,5 +29,5 @@ func Example() {
 
 func ExampleConfig_Validate() {
 	fmt.Println(vertica.Config{URL: "vertica://cdc@localhost/dw?ranges.orders=day"}.Validate())
-	// Output: ranges.orders needs a column and its bounds, as in id:1000,2000
+	// Output: vertica: ranges.orders needs a column and its bounds, as in id:1000,2000
 }

@@ -24,7 +24,7 @@ type Source struct {
 // New returns a source. It does no I/O: a bad Config is reported by every method.
 func New(config Config) *Source {
 	s, err := config.resolve()
-	return &Source{settings: s, err: sources.Permanent(err)}
+	return &Source{settings: s, err: err}
 }
 
 // Run captures until ctx ends. The engine calls it.
