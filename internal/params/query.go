@@ -81,16 +81,22 @@ func (q *Query) String(name string, to *string) {
 	q.Func(name, func(v string) error { *to = v; return nil })
 }
 
-// List reads comma-separated names. The parameter may be repeated.
+// List reads comma-separated names. The parameter may be repeated. An empty one
+// is refused: it is more likely a variable that was not set than a wish for the
+// default, which may be all tables or no signature.
 func (q *Query) List(name string, to *[]string) {
 	values := q.take(name)
-	if len(values) > 0 {
-		*to = nil
+	if len(values) == 0 {
+		return
 	}
+	*to = nil
 	for item := range strings.SplitSeq(strings.Join(values, ","), ",") {
 		if item = strings.TrimSpace(item); item != "" {
 			*to = append(*to, item)
 		}
+	}
+	if len(*to) == 0 {
+		q.errs = append(q.errs, &Error{Name: name, Err: errors.New("it is empty; leave it out to get the default")})
 	}
 }
 

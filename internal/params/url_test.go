@@ -74,6 +74,16 @@ func TestQuery(t *testing.T) {
 	}
 }
 
+func TestAnEmptyListIsRefused(t *testing.T) {
+	for _, query := range []string{"tables=", "tables", "tables=,%20,"} {
+		q := NewQuery(&url.URL{RawQuery: query})
+		q.List("tables", new([]string))
+		if err := q.Err(); err == nil || !strings.Contains(err.Error(), "is empty") {
+			t.Errorf("%s: got %v", query, err)
+		}
+	}
+}
+
 func TestAnEmptyValueSwitchesNothingOn(t *testing.T) {
 	for query, want := range map[string]bool{"on": true, "n=1&on": true, "on=": false, "on=&n=1": false} {
 		q, on := NewQuery(&url.URL{RawQuery: query}), false
