@@ -233,7 +233,7 @@ func TestValidate(t *testing.T) {
 		"ftp://h": "must start with", "http:///x": "no host", "http://h?secrets=hunter2": "query.secrets",
 		"http://h?key=whsec_hunter2": `did you mean "secrets"`, "http://h?max_request_event=1": `did you mean "max_request_events"`,
 		"http://h?headers.Authorization=hunter2": `did you mean "header.Authorization"`,
-		"http://h#secerts=hunter2":               `did you mean "secrets"`, "http://h?max_request_events=x": "whole number",
+		"http://h#secrtes=hunter2":               `did you mean "secrets"`, "http://h?max_request_events=x": "whole number",
 		"http://h?header.A=hunter2%0d%0aB:1": "does not allow", "http://h?format=xml": "query.format",
 	} {
 		if err := (Config{URL: url}).Validate(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
