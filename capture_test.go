@@ -91,6 +91,10 @@ func TestStateIsAMapOfItsOwn(t *testing.T) {
 		e.checkpoint()
 		_, bad := log.Commit(ctx, sources.Batch{Put: sources.State{"": nil}})
 		wantErr(t, bad, ErrInvalidChange)
+		for range testenv.Rounds(0, 1) { // it takes gigabytes
+			_, bad = log.Commit(ctx, sources.Batch{Put: sources.State{"huge": make([]byte, 2*event.MaxAppend)}})
+			wantErr(t, bad, ErrTooLarge)
+		}
 		p, err := log.Commit(ctx, sources.Batch{Delete: []string{"0", "1", "2"}, Put: sources.State{"2": []byte("back")}})
 		return errors.Join(err, log.WaitDurable(ctx, p))
 	})))

@@ -91,7 +91,7 @@ func (t *tx) spill(ctx context.Context, h record.Header) error {
 			s.spools.Store(t, nil)
 		}
 		if err = t.spool.Append(size, fill); errors.Is(err, wal.ErrTooLarge) {
-			return retry.Permanent(err)
+			return retry.Permanent(fmt.Errorf("%w: %w", event.ErrTooLarge, err))
 		} else if err == nil {
 			t.spooled += int64(t.encoder.Count())
 			s.arriving.Add(int64(t.encoder.Count()))
