@@ -95,7 +95,8 @@ func (g *Group) bounded(parent context.Context, timeout time.Duration, f func(co
 	defer context.AfterFunc(g.link, cancel)()
 	g.mu.Unlock()
 	err := f(ctx)
-	if errors.Is(err, context.Canceled) && parent.Err() == nil {
+	// With no buffer, a request in an outage is said to overflow it.
+	if errors.Is(err, context.Canceled) && parent.Err() == nil || errors.Is(err, nats.ErrReconnectBufExceeded) {
 		return nats.ErrDisconnected
 	}
 	return err

@@ -1,13 +1,13 @@
 package natsconn_test
 
 import (
-	"context"
 	"errors"
 	"net/url"
 	"os"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/walrill/walrill/internal/apply"
@@ -28,8 +28,10 @@ func TestRequestEndsWithItsConnection(t *testing.T) {
 
 	n.Stall()
 	time.AfterFunc(100*time.Millisecond, func() { n.Outage() })
-	if err := g.Commit(t.Context(), map[string]apply.Progress{"a": {}}); err == nil || errors.Is(err, context.DeadlineExceeded) {
-		t.Fatalf("got %v", err)
+	for _, when := range []string{"in flight", "in the outage"} {
+		if err := g.Commit(t.Context(), map[string]apply.Progress{"a": {}}); !errors.Is(err, nats.ErrDisconnected) {
+			t.Fatalf("a request %s got %v", when, err)
+		}
 	}
 }
 
