@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Sourced by scripts/test and .ci/run: installs programs from conda-forge into
-# a cache outside the checkout.
+# Sourced by the other scripts: installs programs from conda-forge into a cache
+# outside the checkout.
 #
 # Root's cache is under /var/cache, because the servers then run as "nobody",
 # who cannot enter /root. It is never under /tmp, where another user could
@@ -37,3 +37,12 @@ conda_install() (
 	fi
 	echo "$prefix"
 )
+
+# install_server NAME prints the prefix of the version that the tests run on.
+install_server() {
+	case $1 in
+	couchdb) conda_install couchdb couchdb=3 ;;
+	postgres) conda_install postgres postgresql=18 ;;
+	mysql) conda_install mysql mysql-server=9 mysql-client=9 ;;
+	esac
+}
