@@ -56,6 +56,25 @@ func TestScaleOutSurvivesKills(t *testing.T) {
 	}
 }
 
+// These are the steps that docs/scale-out.md gives.
+func TestScaleOutAfterTheSendersDirectoryIsLost(t *testing.T) {
+	s, from, to, broker := newSandbox(t), pgtest.New(t), pgtest.New(t), brokertest.StartNATS(t).URL
+	relay := func(status int, dir, prefix, group string) (stderr string) {
+		s.run(0, fmt.Sprintf("run --once --dir ~/%s --from %s --to %s%s", dir, from.URL, broker, prefix))
+		_, stderr = s.run(status, fmt.Sprintf("apply --once --from %s%s --group %s --to %s", broker, prefix, group, to.URL))
+		return stderr
+	}
+	from.Exec(`CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (1)`)
+	relay(0, "lost", "", "replica")
+	from.Exec(`DELETE FROM a WHERE id = 1; INSERT INTO b VALUES (2)`)
+
+	s.fails(1, fmt.Sprintf("run --once --dir ~/new --from %s --to %s", from.URL, broker), "does not belong to this log")
+	s.contains(relay(1, "new", "2", "replica"), "from another data directory", "every cursor that starts with")
+	to.Exec(`TRUNCATE a, b; DELETE FROM walrill.cursors WHERE starts_with(name, 'replica.')`)
+	relay(0, "new", "2", "replica")
+	s.run(0, fmt.Sprintf("verify --from %s --to %s", from.URL, to.URL))
+}
+
 func TestApplyToFiles(t *testing.T) {
 	s, broker := newSandbox(t), brokertest.StartNATS(t).URL
 	for _, rows := range []int{300, 305} {
@@ -82,4 +101,18 @@ func TestDebeziumLines(t *testing.T) {
 	s.run(0, "run --dir ~/d --once --format debezium --to file:~/out?wrapper=schema&prefix=p")
 	s.contains(s.read("out"), `{"schema":`, `"name":"p.numbers.Envelope"`)
 	s.fails(2, "run --dir ~/d --once --format debezium --to -?decimals=exact", "precise")
+}
+
+func TestDebeziumOptionsOfAWebhook(t *testing.T) {
+	s, hook := newSandbox(t), newReceiver(t, "")
+	run := "run --dir ~/d --once --from counter://h/shop?rows=2 --format debezium --to " + hook.url
+	s.fails(2, run+"?wrapper=schema", "after a #", "query.wrapper")
+	s.fails(2, run+"?defaults.t.c=1", "after a #")
+	s.fails(2, run+"#wraper=schema", `"wrapper"`)
+	s.run(0, run+"?query.prefix=theirs#wrapper=schema&prefix=p")
+	bodies, last := hook.take()
+	s.contains(bodies, `"name":"p.numbers.Envelope"`)
+	if last.URL.RawQuery != "prefix=theirs" {
+		t.Errorf("the endpoint got the query %q", last.URL.RawQuery)
+	}
 }

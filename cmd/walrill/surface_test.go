@@ -73,8 +73,9 @@ func TestAWebhooksOptionsDoNotNameItsConsumer(t *testing.T) {
 	if err != nil || name("team=a") == name("team=b") {
 		t.Fatalf("the name must follow the endpoint's own parameters: %v", err)
 	}
-	for option := range parametersOf(t, func(query string) error { return tryDestination(kind, query) }) {
-		if theirs := option == "query.NAME"; theirs == (name("team=a") == name("team=a&"+option+"=x")) {
+	for option, format := range parametersOf(t, func(query string) error { return tryDestination(kind, query) }) {
+		// A format's options are never taken from the query.
+		if theirs := option == "query.NAME" || format != ""; theirs == (name("team=a") == name("team=a&"+option+"=x")) {
 			t.Errorf("%s is on the wrong side of the name", option)
 		}
 	}

@@ -1,7 +1,12 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"maps"
 	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/webhook"
@@ -41,8 +46,32 @@ func openWebhook(t target) (consumer.Consumer, error) {
 		return nil, err
 	}
 	config := webhook.Config{URL: withFragment(u, q.Rest().Encode()), Format: format}
-	if err := q.Err(); err != nil {
+	formatOptions := slices.DeleteFunc(q.Known(), func(name string) bool { return name == "format" })
+	if err := errors.Join(q.Err(), refuseInQuery(u.Query(), formatOptions)); err != nil {
 		return nil, err
 	}
-	return webhook.New(config), config.Validate()
+	return webhook.New(config), suggestAlso(config.Validate(), formatOptions)
+}
+
+// refuseInQuery refuses a format's option before the #. Its name, such as
+// "prefix", may as well be the endpoint's.
+func refuseInQuery(query url.Values, options []string) error {
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		if family, _, dotted := strings.Cut(name, "."); slices.Contains(options, name) || dotted && slices.Contains(options, family+".NAME") {
+			return &params.Error{Name: name, Err: fmt.Errorf("an option of the format goes after a #; if it is meant for the endpoint, write query.%s", name)}
+		}
+	}
+	return nil
+}
+
+// suggestAlso adds to the names that err offers for an unknown parameter.
+func suggestAlso(err error, names []string) error {
+	var mistakes []error
+	for _, bad := range paramErrors(err) {
+		mistakes = append(mistakes, &params.Error{Name: bad.Name, Err: bad.Err, Known: slices.Concat(bad.Known, names)})
+	}
+	if len(mistakes) == 0 {
+		return err
+	}
+	return fmt.Errorf("webhook: %w", errors.Join(mistakes...))
 }

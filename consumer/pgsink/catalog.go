@@ -216,8 +216,8 @@ func (s *session) checkOwner(ctx context.Context, d *description, log string, o 
 	var rival string
 	err := s.conn.QueryRow(ctx, "SELECT name FROM "+s.cursors()+" WHERE name <> $1 AND starts_with(cursor, $2 || '.') LIMIT 1", s.Name, d.log).Scan(&rival)
 	if err == nil {
-		return halt("%s already holds %s from another data directory; %s, or if that directory is gone, empty its tables and delete consumer %q from %s",
-			d.sql(), d.owner, remedy, rival, s.cursors())
+		return halt("%s already holds %s from another data directory; %s, or if that directory is gone, empty its tables and delete from %s every cursor that starts with %s, such as that of %q",
+			d.sql(), d.owner, remedy, s.cursors(), d.log, rival)
 	}
 	if !errors.Is(err, pgx.ErrNoRows) {
 		return err

@@ -179,6 +179,9 @@ func (q *Query) Err() error {
 	return errors.Join(errs...)
 }
 
+// Known returns the names that were asked for, with name.NAME for a map.
+func (q *Query) Known() []string { return slices.Clone(q.known) }
+
 // ParseBool reads true or false, yes or no, on or off, 1 or 0.
 func ParseBool(s string) (bool, error) {
 	switch strings.ToLower(s) {
