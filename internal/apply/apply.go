@@ -66,6 +66,7 @@ type runner struct {
 
 	goals      map[string]int64 // under Once, each lane's end at the start
 	othersAt   int64            // the sum of the other members' offsets
+	othersOwe  error            // names their tables, if only those are left
 	progressed time.Time
 	failure    error // the last one since then
 }
@@ -95,7 +96,7 @@ func Run(ctx context.Context, broker Broker, o Options) error {
 			}
 		}
 		if r.RetryFor > 0 && time.Since(r.progressed) > r.RetryFor {
-			return fmt.Errorf("gave up after %v without progress: %w", r.RetryFor, cmp.Or(r.failure, errors.New("no message came")))
+			return fmt.Errorf("gave up after %v without progress: %w", r.RetryFor, cmp.Or(r.failure, r.othersOwe, errors.New("no message came")))
 		}
 	}
 }

@@ -272,6 +272,29 @@ func TestGivesUp(t *testing.T) {
 	})
 }
 
+// outvoted is a member whose group has given one lane to another.
+type outvoted struct {
+	apply.Broker
+	lane string
+}
+
+func (o outvoted) Share(ctx context.Context) ([]string, bool, error) {
+	mine, _, err := o.Broker.Share(ctx)
+	return slices.DeleteFunc(mine, func(lane string) bool { return lane == o.lane }), true, err
+}
+
+func TestGivingUpNamesTheTablesOfOthers(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.send(1, "orders")
+		err := r.once(func(m *member) {
+			m.RetryFor, m.broker = 300*time.Millisecond, outvoted{m.broker, m.Lane("orders")}
+		})
+		if err == nil || !strings.Contains(err.Error(), "other processes of the group have not delivered orders;") {
+			r.Errorf("got %v", err)
+		}
+	})
+}
+
 // late has nothing at the first poll after each Read, like a distant broker.
 type late struct {
 	apply.Broker

@@ -3,6 +3,8 @@ package apply
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/walrill/walrill/consumer"
 )
@@ -42,6 +44,7 @@ func (r *runner) setGoals(ctx context.Context) error {
 // reachedGoals asks about the whole group. A member that left once its own
 // lanes were done would strand those of one that has died.
 func (r *runner) reachedGoals(ctx context.Context) (bool, error) {
+	r.othersOwe = nil
 	var others []string
 	for name, goal := range r.goals {
 		if l := r.lanes[name]; l == nil {
@@ -57,14 +60,22 @@ func (r *runner) reachedGoals(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	reached, at := true, int64(0)
+	var behind []string
+	var at int64
 	for name, x := range extents {
-		reached = reached && x.Progress.Next >= r.goals[name]
+		if x.Progress.Next < r.goals[name] {
+			behind = append(behind, r.table(name))
+		}
 		at += x.Progress.Next
 	}
 	if at != r.othersAt {
 		r.othersAt = at
 		r.advance()
 	}
-	return reached, nil
+	if len(behind) == 0 {
+		return true, nil
+	}
+	slices.Sort(behind)
+	r.othersOwe = fmt.Errorf("other processes of the group have not delivered %s; see their logs, or stop them", strings.Join(behind, ", "))
+	return false, nil
 }
