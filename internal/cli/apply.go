@@ -60,7 +60,9 @@ a cursor. In --to, {table} stands for the table's name.`,
 	}
 	p.to.Wrappers = append(p.to.Wrappers, pipeline.FilterEvents(p.to.Options))
 	flags.AddFlagSet(p.to.Options)
-	return cmd
+	option.Delivery.Put(flags, "connections")
+	option.Failures.Put(flags, "accept-gaps")
+	return groupFlags(cmd, "from", "group", "to", "tables", "once")
 }
 
 func (p *applier) run(ctx context.Context) error {

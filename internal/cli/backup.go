@@ -12,7 +12,7 @@ import (
 )
 
 func newBackup(a *console.App) *cobra.Command {
-	return newSecondProcess(pipeline.New(a), walrill.Backup, &cobra.Command{
+	cmd := newSecondProcess(pipeline.New(a), walrill.Backup, &cobra.Command{
 		Use:   "backup",
 		Short: "Stand by, and deliver when the host cannot",
 		Long: `Backup stands by for a consumer of the host. It takes over when the host dies
@@ -24,6 +24,7 @@ stands by for every consumer in the file, or for the one named.`,
 		Example: `  walrill backup --dir data --name audit --to file:audit.jsonl
   walrill backup --config walrill.yaml`,
 	})
+	return groupFlags(cmd, "config", "dir", "name", "to")
 }
 
 // newSecondProcess completes a command that delivers beside the host.

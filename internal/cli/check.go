@@ -69,7 +69,8 @@ capture. It changes nothing, and exits 1 if a run would fail.
 	cmd.Flags().AddFlagSet(from.Options)
 	cmd.Flags().AddFlagSet(to.Options)
 	cmd.Flags().Var(option.Duration(&timeout), "timeout", "how long to wait for each server (default 1m)")
-	return cmd
+	option.Naming.Put(cmd.Flags(), "name")
+	return groupFlags(cmd, "from", "to", "tables", "config")
 }
 
 // A check is one thing to test, under a heading.

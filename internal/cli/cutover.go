@@ -64,7 +64,8 @@ identities, defaults and foreign keys, and lists what it cannot carry over.`,
 	f.AddFlagSet(c.Settings)
 	f.AddFlagSet(from.Options)
 	f.AddFlagSet(to.Options)
-	return cmd
+	option.Naming.Put(f, "source", "name")
+	return groupFlags(cmd, "dir", "from", "to", "config", "dry-run")
 }
 
 func isPostgres(rawURL string) bool { return strings.HasPrefix(endpoint.Scheme(rawURL), "postgres") }

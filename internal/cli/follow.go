@@ -20,5 +20,5 @@ like any other.`,
   walrill follow --dir data --name nightly --to postgres://app@warehouse/shop --once`,
 	})
 	cmd.Flags().BoolVar(&p.Once, "once", false, "end when all that the log held at the start has been delivered")
-	return cmd
+	return groupFlags(cmd, "dir", "name", "to", "once")
 }

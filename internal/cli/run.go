@@ -8,6 +8,7 @@ import (
 
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/endpoint"
+	"github.com/walrill/walrill/internal/cli/option"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/internal/cli/runner"
 )
@@ -47,7 +48,8 @@ their cursors. A second signal leaves at once, which loses nothing either.
 	flags.AddFlagSet(p.Settings)
 	flags.AddFlagSet(from.Options)
 	flags.AddFlagSet(to.Options)
-	return cmd
+	option.Naming.Put(flags, "source", "name")
+	return groupFlags(cmd, "dir", "from", "to", "tables", "once")
 }
 
 // deliver opens what p describes, and has run deliver it.

@@ -91,7 +91,8 @@ consumer fill the tables that differ again.`,
 	f.Var(option.Duration(&v.wait), "wait", "how long to go on reading rows that differ while none comes right; 0 if nothing is writing (default 10s)")
 	fix.addFlags(cmd)
 	f.BoolVar(&v.asJSON, "json", false, "write one JSON object for each table")
-	return cmd
+	option.Own.Put(f, "dir", "config")
+	return groupFlags(cmd, "from", "to", "tables", "json")
 }
 
 // run prints a line for each table, and fails unless all is equal.

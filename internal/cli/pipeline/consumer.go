@@ -40,6 +40,7 @@ func NewDestination() *Consumer {
 	c := &Consumer{Spec: NewSpec("consumer")}
 	c.Naming.StringVar(&c.URL, "to", "-", "the destination's `URL`")
 	c.Naming.Var(c.Param("name", "format"), "format", "the events' format: "+strings.Join(endpoint.FormatNames(), " or ")+"; for a broker also walrill (default json; debezium in Kafka, walrill in NATS)")
+	option.Naming.Gather(c.Naming)
 	return c
 }
 
@@ -47,6 +48,7 @@ func NewConsumer() *Consumer {
 	c := NewDestination()
 	c.OnOverflow = "files"
 	c.Naming.VarPF(c.Param("bool", "schema_changes"), "schema-changes", "", "in the json format, also write the events about tables: ddl and loaded").NoOptDefVal = "true"
+	option.Naming.Gather(c.Naming)
 
 	f := c.Options
 	tune := func(o walrill.ConsumeOption) { c.tuning = append(c.tuning, o) }
@@ -61,6 +63,8 @@ func NewConsumer() *Consumer {
 	f.Var(option.Choice(&c.OnOverflow, "files", "backup", "always_files"), "on-overflow", "who goes on, and from where, when the consumer overflows the online buffer")
 	f.BoolVar(&c.AcceptGaps, "accept-gaps", false, "go on, with a warning, past changes that a repair gave up")
 	f.Var(option.Parsed("count", option.ParseCount, func(n int) { c.lanes = n }), "parallel", "deliver over this many connections, in order per key and at least once")
+	option.Failures.Put(f, "max-attempts", "retry-pause", "max-retry-pause", "accept-gaps")
+	option.Delivery.Gather(f)
 	for _, define := range consumerWrappers {
 		c.Wrappers = append(c.Wrappers, define(f))
 	}

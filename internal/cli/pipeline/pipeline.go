@@ -56,12 +56,17 @@ func New(a *console.App) *Pipeline {
 	f.Var(retryFor(&p.retryFor), "retry-for", "give up on a source or consumer after this long without progress; 0 is never (default never; 5m with --once)")
 	f.Var(option.Duration(&p.DrainTimeout), "drain-timeout", "how long consumers may take to catch up after SIGTERM (default 30s)")
 	f.Var(option.Duration(&p.StuckAfter), "stuck-after", "how long a consumer may stand still before it counts as stuck (default 1m)")
+	option.Failures.Put(f, "retry-for")
+	option.Process.Put(f, "listen", "drain-timeout", "stuck-after")
+
 	f.Var(option.Choice(&p.Durability, "fsync", "log_only"), "durability", "when an append counts as done: on disk, or in the page cache")
 	f.Var(option.Size(&p.Options.SegmentSize), "segment-size", "the size of the log's files (default 64MiB)")
 	f.Var(option.Size(&p.Options.OnlineBuffer), "online-buffer", "how far an ONLINE consumer may fall behind (default 640MiB)")
 	f.Var(option.Size(&p.Options.MaxDiskBytes), "max-disk-bytes", "pause the sources when the log is this large (default no cap)")
 	f.Var(option.Parsed("size", parseRetained, func(n int64) { p.Options.RetainBytes = n }), "retain-bytes", "how much to keep, for replay, of what all have read (default 1GiB)")
 	f.Var(option.Duration(&p.Options.RetainFor), "retain-for", "also keep all that is younger than this")
+	option.Storage.Gather(f)
+
 	f.AddFlagSet(a.LogFlags)
 	return p
 }
@@ -83,6 +88,7 @@ func parseRetained(text string) (int64, error) {
 func (p *Pipeline) Offer(cmd *cobra.Command, settings ...string) {
 	cmd.Flags().StringVarP(&p.ConfigPath, "config", "c", "", "read the settings from this YAML `file`")
 	_ = cmd.MarkFlagFilename("config", "yaml", "yml") // fails only for a flag that does not exist
+	option.Process.Put(cmd.Flags(), "config")
 	for _, name := range settings {
 		cmd.Flags().AddFlag(p.Settings.Lookup(name))
 	}

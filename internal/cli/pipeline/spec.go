@@ -73,6 +73,8 @@ func NewSource() *Source {
 	s.Naming.StringVar(&s.URL, "from", "", "the source's `URL`")
 	s.Naming.Var(s.Param("list", "tables"), "tables", "the tables to capture: names or * patterns, with commas (default all)")
 	s.excluded = option.List(s.Options, "exclude-columns", "columns that must never reach the log, as TABLE.COLUMN")
+	option.Filters.Put(s.Naming, "tables")
+	option.Changes.Put(s.Options, "exclude-columns")
 	return s
 }
 

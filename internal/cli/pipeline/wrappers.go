@@ -38,6 +38,7 @@ func FilterEvents(flags *pflag.FlagSet) WrapFunc {
 	tables := option.List(flags, "only-tables", "deliver only these tables' events")
 	except := option.List(flags, "skip-tables", "deliver none of these tables' events")
 	ops := option.List(flags, "only-ops", "deliver only these of insert, update, delete, read and truncate")
+	option.Filters.Put(flags, "only-sources", "only-tables", "skip-tables", "only-ops")
 	return func(c consumer.Consumer, _ endpoint.Target) (consumer.Consumer, error) {
 		if len(*from)+len(*tables)+len(*except)+len(*ops) == 0 {
 			return c, nil
@@ -66,6 +67,7 @@ func HideColumns(flags *pflag.FlagSet) WrapFunc {
 	mask := option.List(flags, "mask-columns", "columns whose values become ***")
 	hash := option.List(flags, "hash-columns", "columns whose values become their HMAC-SHA256")
 	keyFile := flags.String("hash-key-file", "", "the `file` with the secret key for --hash-columns")
+	option.Changes.Put(flags, "drop-columns", "mask-columns", "hash-columns", "hash-key-file")
 	return func(c consumer.Consumer, _ endpoint.Target) (consumer.Consumer, error) {
 		if (len(*hash) > 0) != (*keyFile != "") {
 			return nil, errors.New("hash-columns and hash-key-file go together; make a key with: openssl rand -hex 32")
@@ -91,6 +93,7 @@ func HideColumns(flags *pflag.FlagSet) WrapFunc {
 
 func TechnicalFields(flags *pflag.FlagSet) WrapFunc {
 	added := option.List(flags, "add-fields", "columns to add, of op, tx_id, time, source and position; FIELD=COLUMN names one (default _FIELD)")
+	option.Changes.Put(flags, "add-fields")
 	return func(c consumer.Consumer, _ endpoint.Target) (consumer.Consumer, error) {
 		if len(*added) == 0 {
 			return c, nil
@@ -113,6 +116,7 @@ func TechnicalFields(flags *pflag.FlagSet) WrapFunc {
 
 func RenameTables(flags *pflag.FlagSet) WrapFunc {
 	pairs := option.List(flags, "rename-tables", "other names for tables, as OLD=NEW or public.*=archive.*")
+	option.Changes.Put(flags, "rename-tables")
 	return func(c consumer.Consumer, _ endpoint.Target) (consumer.Consumer, error) {
 		if len(*pairs) == 0 {
 			return c, nil
@@ -134,6 +138,7 @@ func deadLetters(flags *pflag.FlagSet) WrapFunc {
 	on := flags.Bool("dead-letters", false, "set aside an event that fails for good, and go on")
 	var limit int
 	flags.Var(option.Parsed("count", option.ParseCount, func(n int) { limit = n }), "max-dead-letters-in-a-row", "stop after this many dead letters in a row (default 100)")
+	option.Failures.Put(flags, "dead-letters", "max-dead-letters-in-a-row")
 	return func(c consumer.Consumer, t endpoint.Target) (consumer.Consumer, error) {
 		switch {
 		case !*on && limit > 0:

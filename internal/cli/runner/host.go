@@ -47,12 +47,7 @@ func (r *Runner) Host(ctx context.Context) error {
 	}
 	defer server.close()
 
-	options := r.Options
-	options.Logger = r.Logger()
-	if r.Durability == "log_only" {
-		options.Durability = walrill.LogOnly
-	}
-	engine, err := walrill.Open(r.Dir, options)
+	engine, err := r.open()
 	if err != nil {
 		return err
 	}
