@@ -84,6 +84,7 @@ install_server() {
 	case $1 in
 	couchdb) conda_install couchdb couchdb=3 ;;
 	postgres) conda_install postgres postgresql=18 ;;
+	seaweedfs) conda_install seaweedfs seaweedfs=4.18 ;; # earlier ones let two writers create one name
 	mysql) conda_install mysql mysql-server=9 mysql-client=9 ;;
 	esac
 }

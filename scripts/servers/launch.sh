@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the start scripts of the SQL servers and of Kafka share. Each is called as
+# What the start scripts of all but CouchDB share. Each is called as
 #
 #   start-NAME.sh PREFIX DIR PORT [the server's options]
 #

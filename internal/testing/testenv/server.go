@@ -28,6 +28,9 @@ const (
 	// Kafka's options are lines of server.properties, and flags of the storage's
 	// format. Its controller listens on the server's port + 10000.
 	Kafka Kind = "kafka"
+	// SeaweedFS is an S3 store with one bucket. It also listens on the seven
+	// ports from the server's + 10000.
+	SeaweedFS Kind = "seaweedfs"
 	// PgBouncer is never shared. Its options are a PostgreSQL server's port, and
 	// then lines of its configuration.
 	PgBouncer Kind = "pgbouncer"

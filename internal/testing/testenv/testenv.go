@@ -1,6 +1,7 @@
 // Package testenv tells tests which servers they have and how long to run.
 //
-// scripts/test sets, for each of COUCHDB, POSTGRES, MYSQL, MARIADB and KAFKA:
+// scripts/test sets, for each of COUCHDB, POSTGRES, MYSQL, MARIADB, KAFKA and
+// SEAWEEDFS:
 //
 //	WALRILL_TEST_<NAME>_URL     a running server that all packages share
 //	WALRILL_TEST_<NAME>_PREFIX  where it is installed, for tests that start their own
