@@ -23,9 +23,9 @@ const (
 
 // layers places each folder, with all below it that is not listed itself.
 var layers = map[string]layer{
-	"event": dataLayer, "internal/base": dataLayer, "internal/codec": dataLayer,
+	"event": dataLayer, "bucket": dataLayer, "internal/base": dataLayer, "internal/codec": dataLayer,
 	"sources": contractLayer, "consumer": contractLayer,
-	"internal/sourcekit": kitLayer, "internal/sinkkit": kitLayer, "internal/conn": kitLayer,
+	"internal/sourcekit": kitLayer, "internal/sinkkit": kitLayer, "internal/conn": kitLayer, "bucket/s3bucket": kitLayer,
 	".": engineLayer, "ringbuf": engineLayer, "wal": engineLayer, "metastore": engineLayer, "cdcworker": engineLayer, "internal/engine": engineLayer,
 	"internal/jobs": jobLayer, "metrics": jobLayer, "monitor": jobLayer, "consumer/cache": jobLayer,
 	"cmd": commandLayer, "internal/cli": commandLayer, "examples": commandLayer,
@@ -62,7 +62,7 @@ func objection(pkg, imported string) string {
 		return "a connector knows the engine only by its contract"
 	case from == connectorLayer && to == connectorLayer && home != there:
 		return "what two connectors share belongs in a kit"
-	case home == "internal/conn" && to == kitLayer && there != home:
+	case home == "internal/conn" && to == kitLayer && there != home && there != "bucket/s3bucket":
 		return "a connection knows no kit"
 	}
 	return ""
@@ -72,6 +72,7 @@ func TestObjections(t *testing.T) {
 	for _, pair := range [][2]string{
 		{"consumer/pgsink", "sources/postgres"}, {"internal/conn/natsconn", "internal/jobs/apply"}, {"wal", "internal/conn/pgurl"},
 		{"sources/mysql", "wal"}, {"internal/codec/dbz", "consumer"}, {"internal/cli", "internal/testing/pgtest"}, {"internal/misc", "event"},
+		{"internal/engine/archive", "bucket/s3bucket"},
 	} {
 		if objection(pair[0], pair[1]) == "" {
 			t.Errorf("%s may import %s", pair[0], pair[1])

@@ -16,11 +16,17 @@ var (
 	ErrExists = errors.New("the object exists")
 	// ErrNotFound means that no object has the name.
 	ErrNotFound = errors.New("no such object")
+	// ErrRefused means that the store answered, and that asking again is of no
+	// use until someone changes a setting: wrong credentials, or no such bucket.
+	ErrRefused = errors.New("the store refuses")
 )
 
 // A Bucket holds objects under names of parts joined by slashes. An object
 // appears whole or not at all, never changes, and is durable and visible to
 // every reader once it is made. A Bucket is safe for concurrent use.
+//
+// No part of a name is empty, "." or "..", and no object's name is a folder of
+// another's. A request lasts as long as its context allows.
 //
 // A write that fails with any error but ErrExists may have happened, or may
 // still happen later.

@@ -1,0 +1,185 @@
+// Package s3bucket is a [bucket.Bucket] in Amazon S3, or in a store with the
+// same API and conditional writes. It talks to the store, and to no other
+// address unless the settings name one for credentials.
+package s3bucket
+
+import (
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/walrill/walrill/bucket"
+	"github.com/walrill/walrill/internal/base/printable"
+)
+
+// A Bucket is the objects under one prefix. An object holds 5 GiB at most.
+type Bucket struct {
+	// Core never uploads in parts, where the client would drop the condition.
+	core   *minio.Core
+	name   string
+	prefix string // empty, or with a slash at its end
+}
+
+// New makes no request.
+func New(config Config) (*Bucket, error) {
+	s, err := config.read()
+	if err != nil {
+		return nil, err
+	}
+	core, err := s.client()
+	if err != nil {
+		return nil, err
+	}
+	return &Bucket{core, s.bucket, s.prefix}, nil
+}
+
+// String returns s3://BUCKET/PREFIX.
+func (b *Bucket) String() string { return strings.TrimSuffix("s3://"+b.name+"/"+b.prefix, "/") }
+
+func validName(name string) bool { return fs.ValidPath(name) && name != "." }
+
+func (b *Bucket) key(name string) (string, error) {
+	if !validName(name) {
+		return "", fmt.Errorf("%w: %q cannot name an object in %s", bucket.ErrRefused, name, b)
+	}
+	return b.prefix + name, nil
+}
+
+// Create implements [bucket.Bucket].
+func (b *Bucket) Create(ctx context.Context, name string, content *io.SectionReader) error {
+	key, err := b.key(name)
+	if err != nil {
+		return err
+	}
+	size, digest := content.Size(), md5.New()
+	if _, err := io.CopyN(digest, io.NewSectionReader(content, 0, size), size); err != nil {
+		return err
+	}
+	// The digest is signed and the store checks it, so a second hash would add nothing.
+	options := minio.PutObjectOptions{DisableContentSha256: true}
+	options.SetMatchETagExcept("*")
+	_, err = b.core.PutObject(ctx, b.name, key, io.NewSectionReader(content, 0, size), size, base64.StdEncoding.EncodeToString(digest.Sum(nil)), "", options)
+	return b.explain("creating", name, err)
+}
+
+// Get implements [bucket.Bucket].
+func (b *Bucket) Get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, bucket.Object, error) {
+	key, err := b.key(name)
+	if err != nil {
+		return nil, bucket.Object{}, err
+	}
+	var options minio.GetObjectOptions
+	if length < 0 || length > math.MaxInt64-offset {
+		length = math.MaxInt64
+	}
+	ranged := offset > 0 || length < math.MaxInt64
+	if length < math.MaxInt64 {
+		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+max(length, 1)-1)) // no range is empty
+	} else if ranged {
+		options.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	body, info, header, err := b.core.GetObject(ctx, b.name, key, options)
+	if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable {
+		body, ranged = http.NoBody, false
+		info, err = b.core.StatObject(ctx, b.name, key, minio.StatObjectOptions{})
+	}
+	if err != nil {
+		return nil, bucket.Object{}, b.explain("reading", name, err)
+	}
+	object := bucket.Object{Name: name, Size: info.Size, Created: info.LastModified}
+	if _, total, partial := strings.Cut(header.Get("Content-Range"), "/"); partial {
+		object.Size, err = strconv.ParseInt(total, 10, 64)
+	} else if ranged {
+		_, err = io.CopyN(io.Discard, body, min(offset, info.Size)) // the store sent the whole
+	}
+	if err != nil {
+		body.Close()
+		return nil, bucket.Object{}, b.explain("reading", name, err)
+	}
+	return limited{io.LimitReader(body, length), body}, object, nil
+}
+
+type limited struct {
+	io.Reader
+	io.Closer
+}
+
+// List implements [bucket.Bucket].
+func (b *Bucket) List(ctx context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {
+	options := minio.ListObjectsOptions{Prefix: b.prefix + prefix, Recursive: true, FetchOwner: new(false)}
+	if after != "" && strings.HasPrefix(after, prefix) {
+		// SeaweedFS loses names unless a start goes with a prefix that is one of its folders.
+		options.Prefix, options.StartAfter = b.prefix+prefix[:strings.LastIndexByte(prefix, '/')+1], b.prefix+after
+	}
+	return func(yield func(bucket.Object, error) bool) {
+		for info := range b.core.ListObjectsIter(ctx, b.name, options) {
+			if info.Err != nil {
+				yield(bucket.Object{}, b.explain("listing", prefix, info.Err))
+				return
+			}
+			name := strings.TrimPrefix(info.Key, b.prefix)
+			if name > prefix && !strings.HasPrefix(name, prefix) {
+				return
+			}
+			// Consoles make folders as objects with a slash at the end.
+			if validName(name) && name > after && !yield(bucket.Object{Name: name, Size: info.Size, Created: info.LastModified}, nil) {
+				return
+			}
+		}
+		if err := ctx.Err(); err != nil { // the client ends a cancelled list as if it were whole
+			yield(bucket.Object{}, err)
+		}
+	}
+}
+
+// Delete implements [bucket.Bucket].
+func (b *Bucket) Delete(ctx context.Context, name string) error {
+	key, err := b.key(name)
+	if err != nil {
+		return err
+	}
+	err = b.core.RemoveObject(ctx, b.name, key, minio.RemoveObjectOptions{})
+	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+		return nil
+	}
+	return b.explain("deleting", name, err)
+}
+
+// remedies are for the codes that no retry cures.
+var remedies = map[string]string{
+	"NoSuchBucket":                 "create the bucket, or correct its name",
+	"AccessDenied":                 "allow these credentials s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket",
+	"InvalidAccessKeyId":           "correct the access key",
+	"SignatureDoesNotMatch":        "correct the secret key",
+	"RequestTimeTooSkewed":         "set this machine's clock",
+	"AuthorizationHeaderMalformed": "set region to the bucket's",
+	"PermanentRedirect":            "set region to the bucket's",
+	"NotImplemented":               "use a store that supports If-None-Match on PUT",
+}
+
+func (b *Bucket) explain(doing, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	switch reply := minio.ToErrorResponse(err); {
+	case reply.StatusCode == http.StatusPreconditionFailed:
+		err = bucket.ErrExists
+	case reply.Code == minio.NoSuchKey && doing == "reading":
+		err = bucket.ErrNotFound
+	case remedies[reply.Code] != "":
+		err = fmt.Errorf("%w (%s); %s", bucket.ErrRefused, reply.Code, remedies[reply.Code])
+	case reply.StatusCode != 0:
+		err = fmt.Errorf("status %d: %.200s", reply.StatusCode, printable.Line(reply.Error()))
+	}
+	return fmt.Errorf("%s %s/%s: %w", doing, b, name, err)
+}
