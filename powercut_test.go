@@ -29,7 +29,7 @@ const cutsPerSeed = 10
 // compression on a simulated disk, and strikes at a random operation, in recovery too. The
 // seed fixes the faults and the workload; the scheduler is left free.
 func TestPowerCuts(t *testing.T) {
-	for seed := range uint64(testenv.Rounds(8, 10_000/cutsPerSeed)) {
+	for seed := range uint64(testenv.Rounds(8, 100_000/cutsPerSeed)) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			root := memoryDir(t)
