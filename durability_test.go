@@ -80,7 +80,7 @@ func TestNoSegmentGoesBeforeTheStateCheckpoint(t *testing.T) {
 	e, ctx := open(t, dir, Options{fs: mount, RetainBytes: -1}), bounded(t)
 	must(t, e.Capture(ctx, "s", counting(10, nil)))
 	appendRows(t, e, 0, 200)
-	must(t, errors.Join(e.SetCursor("c", Newest), e.log.ArchiveSealed(ctx), e.keeper.Tidy(ctx)))
+	must(t, errors.Join(e.SetCursor("c", Newest), e.log.ShelveSealed(ctx), e.keeper.Tidy(ctx)))
 	mount.Strike(simdisk.PowerCut)
 	_ = e.Close()
 	e, r := open(t, dir, Options{fs: disk.Mount()}), new(recorder)

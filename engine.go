@@ -187,7 +187,7 @@ func (e *Engine) Close() error {
 		if err == nil {
 			_ = e.publish() // if that fails, the log itself still shows the host's changes
 			// A host that never lives until the next housekeeping must delete too.
-			if err = e.log.ArchiveSealed(context.Background()); err == nil {
+			if err = e.log.ShelveSealed(context.Background()); err == nil {
 				err = e.tidy(context.Background())
 			}
 		}

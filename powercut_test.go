@@ -203,7 +203,7 @@ func (s *simulation) work(e *Engine, followed bool) {
 	others.Wait()
 }
 
-// compress takes each segment as soon as it is archived.
+// compress takes each segment as soon as it is sealed.
 func (s *simulation) compress(ctx context.Context, e *Engine) (err error) {
 	for err == nil {
 		if err = e.log.Compress(ctx, wal.CompressOptions{Before: time.Now()}); err == nil {

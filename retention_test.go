@@ -15,17 +15,17 @@ import (
 )
 
 func segmentFiles(t *testing.T, dir string) []string {
-	archived, err := filepath.Glob(filepath.Join(dir, "cdc", "*.seg"))
+	sealed, err := filepath.Glob(filepath.Join(dir, "cdc", "*.seg"))
 	must(t, err)
 	open, err := filepath.Glob(filepath.Join(dir, "wal", "*.seg"))
 	must(t, err)
-	return append(archived, open...)
+	return append(sealed, open...)
 }
 
 // tidy does at once what the engine does by itself twice a second.
 func tidy(t *testing.T, e *Engine) Stats {
 	t.Helper()
-	must(t, e.log.ArchiveSealed(t.Context()))
+	must(t, e.log.ShelveSealed(t.Context()))
 	must(t, e.tidy(t.Context()))
 	return e.Stats()
 }
@@ -215,7 +215,7 @@ func TestMakingACursorCannotRaceADeletion(t *testing.T) {
 		oldest := e.Stats().Oldest
 		appendRows(t, e, 0, 150)
 		must(t, e.SetCursor("front", Newest))
-		must(t, e.log.ArchiveSealed(t.Context()))
+		must(t, e.log.ShelveSealed(t.Context()))
 		must(t, e.sources.Checkpoint())
 		var wg sync.WaitGroup
 		wg.Go(func() {

@@ -25,7 +25,7 @@ const (
 
 // CompressOptions say which segments Compress takes, and how fast.
 type CompressOptions struct {
-	// Before and MinSize pick those that were archived before then, and are so large.
+	// Before and MinSize pick those that were sealed before then, and are so large.
 	Before  time.Time
 	MinSize int64
 	// Pause, unless nil, is called before each small piece of work.
@@ -38,7 +38,7 @@ type compression struct {
 	next  uint64 // the segments before it have had their turn
 	job   atomic.Pointer[compressJob]
 
-	// replacing is held to replace or delete a file of the archive.
+	// replacing is held to replace or delete a file of cdc/.
 	replacing sync.Mutex
 }
 
@@ -57,7 +57,7 @@ type compressJob struct {
 	size    int64 // of the copy
 }
 
-// Compress replaces archived segments by compressed ones, if they shrink. It leaves
+// Compress replaces sealed segments by compressed ones, if they shrink. It leaves
 // a segment for the next call if the log needs the room, and one that fails for
 // the next Open. It must return before Close.
 func (l *Log) Compress(ctx context.Context, opts CompressOptions) error {
@@ -65,7 +65,7 @@ func (l *Log) Compress(ctx context.Context, opts CompressOptions) error {
 	c.calls.Lock()
 	defer c.calls.Unlock()
 	for l.stopped() == nil {
-		e, ok := l.archivedAfter(c.next)
+		e, ok := l.sealedAfter(c.next)
 		if !ok || !e.Sealed.Before(opts.Before) {
 			break
 		}
@@ -74,17 +74,17 @@ func (l *Log) Compress(ctx context.Context, opts CompressOptions) error {
 			return ctx.Err()
 		}
 		if c.next = e.End; err != nil && e.Base >= l.trimmed.Load() {
-			return fmt.Errorf("compressing %s: %w", l.dir.segmentPath(archiveDir, e.Base), err)
+			return fmt.Errorf("compressing %s: %w", l.dir.segmentPath(sealedDir, e.Base), err)
 		}
 	}
 	return nil
 }
 
-func (l *Log) archivedAfter(position uint64) (Extent, bool) {
+func (l *Log) sealedAfter(position uint64) (Extent, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if i := Extents(l.archived).after(position); i < len(l.archived) {
-		return l.archived[i], true
+	if i := Extents(l.sealed).after(position); i < len(l.sealed) {
+		return l.sealed[i], true
 	}
 	return Extent{}, false
 }
@@ -102,7 +102,7 @@ func (l *Log) compress(ctx context.Context, e Extent, opts CompressOptions) (err
 	defer close(j.done)
 	defer l.compression.job.Store(nil)
 
-	path := l.dir.segmentPath(archiveDir, e.Base)
+	path := l.dir.segmentPath(sealedDir, e.Base)
 	if j.plain, err = l.dir.openSegmentAt(path, l.manifest.ID, e.Base); err != nil {
 		return err
 	}
@@ -275,12 +275,12 @@ func (j *compressJob) replace(temp, path string) error {
 	}
 	size := j.size
 	l.mu.Lock()
-	l.archived[slices.IndexFunc(l.archived, func(e Extent) bool { return e.Base == j.extent.Base })].Size = size
+	l.sealed[slices.IndexFunc(l.sealed, func(e Extent) bool { return e.Base == j.extent.Base })].Size = size
 	l.mu.Unlock()
 	l.used.Add(size - j.extent.Size)
 	j.account(-size)
 	l.supplyBell.Ring()
-	if err := l.dir.fs.SyncDir(l.dir.path(archiveDir)); err != nil {
+	if err := l.dir.fs.SyncDir(l.dir.path(sealedDir)); err != nil {
 		return l.fail(err) // the failure may have been that of a segment's link
 	}
 	return nil

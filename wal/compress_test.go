@@ -46,7 +46,7 @@ func openRows(t *testing.T, dir Dir, opts Options, segments int) *rowLog {
 	succeed(t, err)
 	rows := &rowLog{Log: l}
 	succeed(t, rows.fillTo(uint64(segments)*testSegment))
-	succeed(t, l.ArchiveSealed(t.Context()))
+	succeed(t, l.ShelveSealed(t.Context()))
 	return rows
 }
 
@@ -157,7 +157,7 @@ func TestNoiseStaysPlain(t *testing.T) {
 	succeed(t, err)
 	defer l.Close()
 	_, err = l.Append(t.Context(), 4*testSegment, func(dst []byte) { _, _ = rand.NewChaCha8([32]byte{}).Read(dst) })
-	succeed(t, errors.Join(err, l.ArchiveSealed(t.Context())))
+	succeed(t, errors.Join(err, l.ShelveSealed(t.Context())))
 	before, blocks := l.DiskBytes(), 0
 	succeed(t, compressPausing(l, func(context.Context) error { blocks++; return nil }))
 	if l.DiskBytes() != before || blocks == 0 || blocks > sampleBlocks+1 {
@@ -195,7 +195,7 @@ func TestACopyMakesWayForAppends(t *testing.T) {
 func TestATrimmedSegmentDoesNotComeBack(t *testing.T) {
 	for _, cancelled := range []bool{true, false} {
 		l := openRows(t, At(vfs.OS{}, t.TempDir()), Options{}, 1)
-		first := l.archived[0]
+		first := l.sealed[0]
 		trim := func() { succeed(t, l.Trim(first.End)) }
 		pause, left := whenCopied(l.Log, trim), (first.Size-headerSize+blockSize-1)/blockSize
 		if !cancelled {
@@ -209,8 +209,8 @@ func TestATrimmedSegmentDoesNotComeBack(t *testing.T) {
 			}
 		}
 		succeed(t, compressPausing(l.Log, pause))
-		if names, err := l.dir.fs.List(l.dir.path(archiveDir)); err != nil || len(names) > 0 {
-			t.Errorf("the archive has %q (%v)", names, err)
+		if names, err := l.dir.fs.List(l.dir.path(sealedDir)); err != nil || len(names) > 0 {
+			t.Errorf("cdc/ has %q (%v)", names, err)
 		}
 		wantCounted(t, l.Log)
 		succeed(t, l.Close())
@@ -221,7 +221,7 @@ func TestACopyThatReadsDifferentlyIsDropped(t *testing.T) {
 	l := openRows(t, At(vfs.OS{}, t.TempDir()), Options{}, 1)
 	defer l.Close()
 	err := compressPausing(l.Log, func(context.Context) error {
-		f, err := l.dir.fs.Edit(l.dir.segmentPath(archiveDir, 0) + vfs.TempSuffix)
+		f, err := l.dir.fs.Edit(l.dir.segmentPath(sealedDir, 0) + vfs.TempSuffix)
 		if err != nil || l.exempt.Load() == 0 {
 			return nil
 		}
@@ -257,7 +257,7 @@ func TestCompressionSurvivesAFaultAtEveryStep(t *testing.T) {
 				again, err := Open(At(disk.Mount(), root), Options{SegmentSize: testSegment})
 				succeed(t, err)
 				defer again.Close()
-				if first := again.archived[0]; !struck && first.Size > testSegment*6/10 {
+				if first := again.sealed[0]; !struck && first.Size > testSegment*6/10 {
 					t.Errorf("with no fault it is %+v", first)
 				}
 				l.wantAll(t, again)
@@ -277,10 +277,10 @@ func TestDamageToACompressedSegmentCostsABlock(t *testing.T) {
 		dir := At(vfs.OS{}, t.TempDir())
 		l := openRows(t, dir, Options{}, 1)
 		succeed(t, errors.Join(compressAll(l.Log), l.Close()))
-		data, err := os.ReadFile(dir.segmentPath(archiveDir, 0))
+		data, err := os.ReadFile(dir.segmentPath(sealedDir, 0))
 		succeed(t, err)
 		clear(data[c.from:c.to])
-		succeed(t, os.WriteFile(dir.segmentPath(archiveDir, 0), data, 0o600))
+		succeed(t, os.WriteFile(dir.segmentPath(sealedDir, 0), data, 0o600))
 		report, err := Repair(t.Context(), dir, noOrphans)
 		if succeed(t, err); len(report.Damage) > 0 != c.lost {
 			t.Fatalf("%s: the damage is %+v", name, report.Damage)
@@ -297,8 +297,8 @@ func TestASegmentWithADamagedHeaderIsKeptUntilItIsPassed(t *testing.T) {
 	dir := At(vfs.OS{}, t.TempDir())
 	l := openRows(t, dir, Options{}, 1)
 	succeed(t, errors.Join(compressAll(l.Log), l.Close()))
-	first := l.archived[0]
-	f, err := dir.fs.Edit(dir.segmentPath(archiveDir, 0))
+	first := l.sealed[0]
+	f, err := dir.fs.Edit(dir.segmentPath(sealedDir, 0))
 	succeed(t, err)
 	_, err = f.WriteAt([]byte("rot"), 0)
 	succeed(t, errors.Join(err, f.Close()))
@@ -337,7 +337,7 @@ func TestAViewFindsASegmentThatIsBeingReplaced(t *testing.T) {
 	l := openRows(t, At(vfs.OS{}, root), Options{}, 3)
 	defer l.Close()
 	for before := range 4 {
-		v, err := OpenView(At(&replacingFS{vfs.OS{}, segmentName(l.archived[1].Base), before}, root))
+		v, err := OpenView(At(&replacingFS{vfs.OS{}, segmentName(l.sealed[1].Base), before}, root))
 		succeed(t, err)
 		if layout, err := v.Layout(); err != nil || layout.Segments.BytesAfter(0) != int64(l.Written()) {
 			t.Errorf("the segments are %+v (%v)", layout.Segments, err)

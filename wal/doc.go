@@ -1,4 +1,4 @@
-// Package wal keeps frames in segment files: it appends, syncs, seals, archives,
+// Package wal keeps frames in segment files: it appends, syncs, seals,
 // compresses, recovers and reads them. It knows nothing of what they hold.
 //
 // A [Log] is the one writer of a directory. A [View] is the same directory as

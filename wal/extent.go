@@ -10,7 +10,7 @@ import (
 type Extent struct {
 	Base, End uint64
 	Size      int64     // on disk
-	Sealed    time.Time // when it was archived; zero if it is not yet
+	Sealed    time.Time // when it was sealed; zero if it is not yet
 }
 
 // Extents are segments in order.
@@ -42,7 +42,7 @@ type Layout struct {
 func (l *Log) Layout() (Layout, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	x := append(make(Extents, 0, len(l.archived)+len(l.open)), l.archived...)
+	x := append(make(Extents, 0, len(l.sealed)+len(l.open)), l.sealed...)
 	durable := l.Durable()
 	for _, s := range l.open {
 		x = append(x, Extent{Base: s.Base, End: s.written(), Size: s.size})

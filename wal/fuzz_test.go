@@ -68,8 +68,8 @@ func FuzzDamagedSegment(f *testing.F) {
 			must(err)
 			must(errors.Join(compressAll(l), l.Close()))
 		}
-		victim := l.archived[int(segment)%len(l.archived)]
-		file, err := fsys.Edit(l.dir.segmentPath(archiveDir, victim.Base))
+		victim := l.sealed[int(segment)%len(l.sealed)]
+		file, err := fsys.Edit(l.dir.segmentPath(sealedDir, victim.Base))
 		must(err)
 		at := int64(offset) % victim.Size
 		if _, err = file.WriteAt(noise, at); truncate {

@@ -72,17 +72,17 @@ type Log struct {
 	used   atomic.Int64 // bytes on disk
 	exempt atomic.Int64 // of those, in spools and copies that the cap leaves out
 
-	archiving sync.Mutex
-	mu        sync.Mutex
-	open      []*segment // in wal/, oldest first
-	archived  []Extent   // in cdc/, oldest first
-	shelved   wake.Signal
+	shelving sync.Mutex
+	mu       sync.Mutex
+	open     []*segment // in wal/, oldest first
+	sealed   []Extent   // in cdc/, oldest first
+	shelved  wake.Signal
 
 	compression compression
 
-	syncBell, archiveBell, supplyBell, faultBell wake.Bell
-	stop                                         context.CancelFunc
-	background                                   sync.WaitGroup
+	syncBell, shelveBell, supplyBell, faultBell wake.Bell
+	stop                                        context.CancelFunc
+	background                                  sync.WaitGroup
 }
 
 // Open opens the log in dir, which it creates or recovers as needed.
@@ -93,7 +93,7 @@ func Open(dir Dir, opts Options) (_ *Log, err error) {
 	}
 	l := &Log{
 		opts: opts, dir: dir, shared: At(vfs.ShareReads(dir.fs), dir.root),
-		syncBell: wake.NewBell(), archiveBell: wake.NewBell(), supplyBell: wake.NewBell(), faultBell: wake.NewBell(),
+		syncBell: wake.NewBell(), shelveBell: wake.NewBell(), supplyBell: wake.NewBell(), faultBell: wake.NewBell(),
 	}
 	l.group.done.L = &l.group.mu
 	_, _ = rand.Read(l.run[:]) // it never fails
@@ -110,11 +110,11 @@ func Open(dir Dir, opts Options) (_ *Log, err error) {
 		l.release()
 		return nil, err
 	}
-	l.earlier = inherit(l.archived)
+	l.earlier = inherit(l.sealed)
 	ctx, stop := context.WithCancel(context.Background())
 	l.stop = stop
 	l.background.Go(func() { l.syncLoop(ctx) })
-	l.background.Go(func() { onBell(ctx, l.archiveBell, func() { _ = l.archive() }) })
+	l.background.Go(func() { onBell(ctx, l.shelveBell, func() { _ = l.shelve() }) })
 	// A failure to restock is met again, and reported, by the append that rolls.
 	l.background.Go(func() { onBell(ctx, l.supplyBell, func() { _ = l.restock() }) })
 	l.background.Go(func() { onBell(ctx, l.faultBell, func() { l.prefault() }) })
@@ -199,14 +199,14 @@ func (l *Log) Freeze() error {
 	return l.Err()
 }
 
-// Close freezes and archives the log and frees the directory. Readers and
+// Close freezes the log, seals its last segment and frees the directory. Readers and
 // spools must be done with. It is called once.
 func (l *Log) Close() error {
 	err := l.Freeze()
 	l.stop()
 	l.background.Wait()
 	if err == nil {
-		err = l.archive()
+		err = l.shelve()
 	}
 	if err == nil {
 		// The rest of the lease was never used, so the next run may have it.

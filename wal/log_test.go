@@ -7,7 +7,7 @@ import (
 	"github.com/walrill/walrill/internal/base/vfs"
 )
 
-// filled appends so many frames, each of which takes a segment, and archives all but the last.
+// filled appends so many frames, each of which takes a segment, and seals all but the last.
 func filled(t *testing.T, dir Dir, frames int) *Log {
 	t.Helper()
 	l, err := Open(dir, Options{SegmentSize: 1024})
@@ -15,7 +15,7 @@ func filled(t *testing.T, dir Dir, frames int) *Log {
 		_, err = l.Append(t.Context(), 500+8*i, func([]byte) {})
 	}
 	if err == nil {
-		err = l.ArchiveSealed(t.Context())
+		err = l.ShelveSealed(t.Context())
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -57,7 +57,7 @@ func (f stuckFS) Remove(path string) error {
 
 func TestTrimFreesTheFilesAfterOneThatStays(t *testing.T) {
 	root := t.TempDir()
-	l := filled(t, At(stuckFS{stuck: Dir{root: root}.segmentPath(archiveDir, 0)}, root), 4)
+	l := filled(t, At(stuckFS{stuck: Dir{root: root}.segmentPath(sealedDir, 0)}, root), 4)
 	layout, _ := l.Layout()
 	err := l.Trim(layout.Segments[2].End)
 	l.Close()

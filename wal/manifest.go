@@ -20,7 +20,7 @@ const (
 	marksName    = "MARKS"
 	lockName     = "WRITER.lock"
 	openDir      = "wal"
-	archiveDir   = "cdc"
+	sealedDir    = "cdc"
 	damagedDir   = "damaged"
 
 	manifestMagic format.Magic = "WALRILL\n"
@@ -142,7 +142,7 @@ func Vet(d Dir) error {
 		switch strings.TrimSuffix(name, vfs.TempSuffix) {
 		case lockName, marksName, manifestName, "lost+found", ".DS_Store", ".gitkeep", ".keep":
 			continue
-		case openDir, archiveDir:
+		case openDir, sealedDir:
 			if inside, err := d.fs.List(d.path(name)); err == nil && !slices.ContainsFunc(inside, isNoProbe) {
 				continue
 			}
@@ -166,7 +166,7 @@ func (d Dir) create() error {
 			break // it is not ours to read, so we did not make it
 		}
 	}
-	for _, dir := range []string{openDir, archiveDir} {
+	for _, dir := range []string{openDir, sealedDir} {
 		if err := vfs.MkdirAll(d.fs, d.path(dir)); err != nil {
 			return err
 		}
@@ -192,7 +192,7 @@ func isNoProbe(name string) bool { return name != probeName }
 
 // probeLinks finds out now, not at the first seal, whether hard links work.
 func (d Dir) probeLinks() error {
-	from, to := d.path(openDir, probeName), d.path(archiveDir, probeName)
+	from, to := d.path(openDir, probeName), d.path(sealedDir, probeName)
 	if err := vfs.RemoveIfThere(d.fs, to); err != nil {
 		return err
 	}

@@ -74,11 +74,11 @@ func (l *Log) horizon() (horizon, error) {
 func (l *Log) neighbours(position uint64, _ bool) (at, next uint64, _ error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	at, next = around(position, len(l.archived)+len(l.open), func(i int) uint64 {
-		if i < len(l.archived) {
-			return l.archived[i].Base
+	at, next = around(position, len(l.sealed)+len(l.open), func(i int) uint64 {
+		if i < len(l.sealed) {
+			return l.sealed[i].Base
 		}
-		return l.open[i-len(l.archived)].Base
+		return l.open[i-len(l.sealed)].Base
 	})
 	return at, next, nil
 }

@@ -320,7 +320,7 @@ func (r *Reader) atFileEnd() bool { return !r.mayHold(1) }
 func (r *Reader) damage() *Damage {
 	dir, _ := r.log.files()
 	if r.seg == nil {
-		return &Damage{File: dir.segmentPath(archiveDir, r.position), Reason: "the segment is missing"}
+		return &Damage{File: dir.segmentPath(sealedDir, r.position), Reason: "the segment is missing"}
 	}
 	d := &Damage{File: r.seg.path, Offset: r.seg.locate(r.position), Reason: "a frame fails its checksum"}
 	if r.atFileEnd() {
@@ -329,14 +329,14 @@ func (r *Reader) damage() *Damage {
 	return d
 }
 
-// open opens the segment at base, which may be moving to the archive. It
+// open opens the segment at base, which may be moving to cdc/. It
 // returns fs.ErrNotExist only if the segment is no longer listed.
 func (r *Reader) open(base uint64) (*segmentFile, error) {
 	dir, id := r.log.files()
 	seg, err := dir.openSegment(id, base)
 	if errors.Is(err, fs.ErrNotExist) {
 		if at, _, _ := r.log.neighbours(base, true); at == base {
-			return nil, &Damage{File: dir.segmentPath(archiveDir, base), Reason: "the segment is missing"}
+			return nil, &Damage{File: dir.segmentPath(sealedDir, base), Reason: "the segment is missing"}
 		}
 	}
 	return seg, err

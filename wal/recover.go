@@ -24,7 +24,7 @@ import (
 // before the end is recorded as durable. New frames start at the lease: the dead
 // writer may have shown any position below it, and none is ever used twice.
 
-// recover finds the end of the log, cuts what follows it, and archives all
+// recover finds the end of the log, cuts what follows it, and seals all
 // that is left in wal/. It reads as any other process would, so it keeps every
 // frame that one of them can have shown. It may be interrupted at any step.
 func (l *Log) recover() error {
@@ -61,18 +61,18 @@ func (l *Log) recover() error {
 	l.resumed, l.resumeAt = end, max(end, found.lease)
 	l.durable.Store(end)
 	l.trimmed.Store(found.trimmed)
-	if err := l.archive(); err != nil {
+	if err := l.shelve(); err != nil {
 		return err
 	}
 	if err := l.dir.fs.SyncDir(l.dir.path(openDir)); err != nil {
 		return err
 	}
-	if l.archived, err = v.extents(found.trimmed); err != nil {
+	if l.sealed, err = v.extents(found.trimmed); err != nil {
 		return err
 	}
 	l.used.Store(0)
-	for i, e := range l.archived {
-		l.archived[i].End = min(e.End, end)
+	for i, e := range l.sealed {
+		l.sealed[i].End = min(e.End, end)
 		l.used.Add(e.Size)
 	}
 	return nil
@@ -80,7 +80,7 @@ func (l *Log) recover() error {
 
 // sweep removes spares, spools, and segments whose deletion was interrupted.
 func (l *Log) sweep(trimmed uint64) error {
-	for _, dir := range []string{openDir, archiveDir} {
+	for _, dir := range []string{openDir, sealedDir} {
 		names, err := l.dir.fs.List(l.dir.path(dir))
 		if err != nil {
 			return err
@@ -103,9 +103,9 @@ func (l *Log) salvage(v *View, found marks) (end uint64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	unarchived := func(e Extent) bool { return e.Sealed.IsZero() }
+	unsealed := func(e Extent) bool { return e.Sealed.IsZero() }
 	end = found.trimmed
-	if i := slices.IndexFunc(extents, unarchived); i >= 0 {
+	if i := slices.IndexFunc(extents, unsealed); i >= 0 {
 		end = min(found.durable, extents[i].Base)
 	} else if len(extents) > 0 {
 		end = min(found.durable, extents[len(extents)-1].End)
@@ -114,7 +114,7 @@ func (l *Log) salvage(v *View, found marks) (end uint64, err error) {
 	var keepErr error
 	err = scan(newReader(v, end), func(span Span) bool {
 		end = span.End()
-		if i := extents.after(span.Start); span.Gap == nil && i < len(extents) && unarchived(extents[i]) {
+		if i := extents.after(span.Start); span.Gap == nil && i < len(extents) && unsealed(extents[i]) {
 			keepErr = l.keep(span, found.durable)
 		}
 		return keepErr == nil
@@ -131,7 +131,7 @@ func (l *Log) salvage(v *View, found marks) (end uint64, err error) {
 		}
 	}
 	for _, e := range extents {
-		if unarchived(e) && !slices.ContainsFunc(l.open, func(s *segment) bool { return s.Base == e.Base }) {
+		if unsealed(e) && !slices.ContainsFunc(l.open, func(s *segment) bool { return s.Base == e.Base }) {
 			if err := l.dir.fs.Remove(l.dir.segmentPath(openDir, e.Base)); err != nil {
 				return 0, err
 			}

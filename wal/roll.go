@@ -85,7 +85,7 @@ func (l *Log) seal() {
 	if l.openCount() >= maxOpen/2 {
 		l.syncBell.Ring()
 	}
-	l.archiveBell.Ring()
+	l.shelveBell.Ring()
 }
 
 // place gives s the position after the sealed last segment.

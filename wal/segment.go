@@ -13,7 +13,7 @@ import (
 )
 
 // A segment is a file that the writer has open: a spare, the one that takes
-// frames, or a sealed one on its way to the archive.
+// frames, or a sealed one on its way to cdc/.
 type segment struct {
 	header
 	path string

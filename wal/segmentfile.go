@@ -17,11 +17,11 @@ type segmentFile struct {
 	run        string
 }
 
-// openSegment opens the segment at base, which may be moving to the archive.
+// openSegment opens the segment at base, which may be moving to cdc/.
 func (d Dir) openSegment(id logID, base uint64) (*segmentFile, error) {
 	seg, err := d.openSegmentAt(d.segmentPath(openDir, base), id, base)
 	if errors.Is(err, fs.ErrNotExist) {
-		return d.openSegmentAt(d.segmentPath(archiveDir, base), id, base)
+		return d.openSegmentAt(d.segmentPath(sealedDir, base), id, base)
 	}
 	return seg, err
 }

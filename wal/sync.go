@@ -140,7 +140,7 @@ func (l *Log) flush() error {
 	l.durable.Store(durable)
 	l.synced.Fire()
 	if slices.ContainsFunc(segments, func(s *segment) bool { return s.sealedEnd.Load() != 0 }) {
-		l.archiveBell.Ring()
+		l.shelveBell.Ring()
 	}
 	return nil
 }

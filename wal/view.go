@@ -91,7 +91,7 @@ func (v *View) syncOpenSegments() error {
 	for _, base := range bases {
 		f, err := v.dir.fs.Open(v.dir.segmentPath(openDir, base))
 		if errors.Is(err, fs.ErrNotExist) {
-			continue // archived, and so durable
+			continue // sealed, and so durable
 		}
 		if err != nil {
 			return err
@@ -131,7 +131,7 @@ func (v *View) Layout() (Layout, error) {
 		e.End = max(e.Base, min(e.End, max(h.durable, ends[e.Base])))
 		layout.DiskBytes += e.Size
 	}
-	for _, dir := range []string{openDir, archiveDir} {
+	for _, dir := range []string{openDir, sealedDir} {
 		names, err := v.dir.fs.List(v.dir.path(dir))
 		if err != nil {
 			return Layout{}, err
@@ -167,7 +167,7 @@ func (v *View) horizon() (horizon, error) {
 func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	// The archive may be long, so it is listed only when nothing else will do.
+	// cdc/ may be long, so it is listed only when nothing else will do.
 	// New segments come last, so an old list is right up to its own end.
 	if at, next = among(position, v.listed); !fresh && next != none {
 		return at, next, nil
@@ -187,7 +187,7 @@ func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err err
 		}
 		return at, next, nil
 	}
-	if v.listed, err = v.dir.withArchived(open); err != nil {
+	if v.listed, err = v.dir.withSealed(open); err != nil {
 		return 0, 0, err
 	}
 	at, next = among(position, v.listed)
@@ -234,17 +234,17 @@ func (d Dir) bases(dir string) ([]uint64, error) {
 	return bases, err
 }
 
-// withArchived adds the archive to a list of wal/. Listing in that order, the
+// withSealed adds cdc/ to a list of wal/. Listing in that order, the
 // way that segments move, misses none. But a listing may miss a file while its
 // compressed copy replaces it. That happens once, so a second one has it.
-func (d Dir) withArchived(open []uint64) ([]uint64, error) {
+func (d Dir) withSealed(open []uint64) ([]uint64, error) {
 	bases := slices.Clone(open)
 	for range 2 {
-		archived, err := d.bases(archiveDir)
+		sealed, err := d.bases(sealedDir)
 		if err != nil {
 			return nil, err
 		}
-		bases = append(bases, archived...)
+		bases = append(bases, sealed...)
 	}
 	slices.Sort(bases)
 	return slices.Compact(bases), nil
@@ -263,13 +263,13 @@ func (v *View) extents(trimmed uint64) (Extents, error) {
 }
 
 // extents describes the segments after trimmed without reading their frames, so
-// one that is not archived may end before its End.
+// one that is not sealed may end before its End.
 func (d Dir) extents(id logID, trimmed uint64, known Extents) (Extents, error) {
 	open, err := d.bases(openDir)
 	if err != nil {
 		return nil, err
 	}
-	bases, err := d.withArchived(open)
+	bases, err := d.withSealed(open)
 	if err != nil {
 		return nil, err
 	}
@@ -282,7 +282,7 @@ func (d Dir) extents(id logID, trimmed uint64, known Extents) (Extents, error) {
 			e.Sealed = time.Time{}
 		}
 		if errors.Is(err, fs.ErrNotExist) {
-			e, err = d.archivedExtent(id, base, next, known)
+			e, err = d.sealedExtent(id, base, next, known)
 		}
 		if errors.Is(err, fs.ErrNotExist) || base < trimmed {
 			continue
@@ -301,15 +301,15 @@ func (d Dir) plainExtent(dir string, base uint64) (Extent, error) {
 	return Extent{Base: base, End: base + uint64(max(0, info.Size-headerSize)), Size: info.Size, Sealed: info.Modified}, err
 }
 
-func (d Dir) archivedExtent(id logID, base, next uint64, known Extents) (Extent, error) {
-	e, err := d.plainExtent(archiveDir, base)
+func (d Dir) sealedExtent(id logID, base, next uint64, known Extents) (Extent, error) {
+	e, err := d.plainExtent(sealedDir, base)
 	if err != nil {
 		return e, err
 	}
 	if i := known.after(base); i < len(known) && known[i].Base == base && known[i].Size == e.Size && !known[i].Sealed.IsZero() {
 		return known[i], nil
 	}
-	seg, err := d.openSegmentAt(d.segmentPath(archiveDir, base), id, base)
+	seg, err := d.openSegmentAt(d.segmentPath(sealedDir, base), id, base)
 	if errors.Is(err, format.ErrCorrupt) || errors.Is(err, format.ErrNewer) {
 		if next != none { // it may be compressed, and hold more than its size says
 			e.End = max(e.End, d.endBefore(id, next))

@@ -157,7 +157,7 @@ func (k *Keeper) Retry(ctx context.Context, err error, size int64, write func() 
 func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := k.Log.ArchiveSealed(ctx); err != nil {
+	if err := k.Log.ShelveSealed(ctx); err != nil {
 		return err
 	}
 	k.Checkpoint()

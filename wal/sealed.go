@@ -10,18 +10,18 @@ import (
 	"github.com/walrill/walrill/internal/base/vfs"
 )
 
-// ArchiveSealed syncs and archives every sealed segment now, so that Trim may take it.
-func (l *Log) ArchiveSealed(ctx context.Context) error {
+// ShelveSealed syncs every sealed segment and moves it to cdc/ now, so that Trim may take it.
+func (l *Log) ShelveSealed(ctx context.Context) error {
 	if err := l.WaitDurable(ctx, l.Written()); err != nil {
 		return err
 	}
-	return l.archive()
+	return l.shelve()
 }
 
-// archive moves the segments that are sealed and durable to cdc/.
-func (l *Log) archive() error {
-	l.archiving.Lock()
-	defer l.archiving.Unlock()
+// shelve moves the segments that are sealed and durable to cdc/.
+func (l *Log) shelve() error {
+	l.shelving.Lock()
+	defer l.shelving.Unlock()
 	if err := l.Err(); err != nil {
 		return err
 	}
@@ -37,13 +37,13 @@ func (l *Log) archive() error {
 	if len(ready) == 0 {
 		return nil
 	}
-	extents, err := l.shelve(ready)
+	extents, err := l.relink(ready)
 	if err != nil {
 		return l.fail(err)
 	}
 	l.mu.Lock()
 	l.open = slices.Delete(l.open, 0, len(ready))
-	l.archived = append(l.archived, extents...)
+	l.sealed = append(l.sealed, extents...)
 	l.mu.Unlock()
 	for i, s := range ready {
 		vfs.Release(s.file)
@@ -53,10 +53,10 @@ func (l *Log) archive() error {
 	return nil
 }
 
-// shelve cuts segments to size and gives them their lasting names. At every
+// relink cuts segments to size and gives them their lasting names. At every
 // step each has a name that is durable.
-func (l *Log) shelve(segments []*segment) ([]Extent, error) {
-	// The marks cover the whole archive, so any bad frame there is damage.
+func (l *Log) relink(segments []*segment) ([]Extent, error) {
+	// The marks cover all of cdc/, so any bad frame there is damage.
 	if err := l.marks.sync(); err != nil {
 		return nil, err
 	}
@@ -74,12 +74,12 @@ func (l *Log) shelve(segments []*segment) ([]Extent, error) {
 			return nil, err
 		}
 		// Recovery may find a link that was made before the crash.
-		if err := l.dir.fs.Link(s.path, l.dir.segmentPath(archiveDir, s.Base)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := l.dir.fs.Link(s.path, l.dir.segmentPath(sealedDir, s.Base)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
 		extents = append(extents, Extent{Base: s.Base, End: end, Size: size, Sealed: time.Now()})
 	}
-	if err := l.dir.fs.SyncDir(l.dir.path(archiveDir)); err != nil {
+	if err := l.dir.fs.SyncDir(l.dir.path(sealedDir)); err != nil {
 		return nil, err
 	}
 	for _, s := range segments {
@@ -90,7 +90,7 @@ func (l *Log) shelve(segments []*segment) ([]Extent, error) {
 	return extents, nil
 }
 
-// Trim deletes the archived segments that end at or before position.
+// Trim deletes the sealed segments that end at or before position.
 func (l *Log) Trim(position uint64) error {
 	l.compression.replacing.Lock()
 	defer l.compression.replacing.Unlock()
@@ -100,7 +100,7 @@ func (l *Log) Trim(position uint64) error {
 	}
 	for _, e := range doomed {
 		// Recovery removes what this leaves.
-		if failure := vfs.RemoveIfThere(l.dir.fs, l.dir.segmentPath(archiveDir, e.Base)); failure != nil {
+		if failure := vfs.RemoveIfThere(l.dir.fs, l.dir.segmentPath(sealedDir, e.Base)); failure != nil {
 			err = errors.Join(err, failure)
 		} else {
 			l.used.Add(-e.Size)
@@ -114,7 +114,7 @@ func (l *Log) Trim(position uint64) error {
 // a reader tells a deleted segment from a lost one. Calls do not overlap.
 func (l *Log) condemn(position uint64) ([]Extent, error) {
 	l.mu.Lock()
-	doomed := slices.Clone(l.archived[:Extents(l.archived).after(position)])
+	doomed := slices.Clone(l.sealed[:Extents(l.sealed).after(position)])
 	l.mu.Unlock()
 	if err := l.Err(); err != nil || len(doomed) == 0 {
 		return nil, err
@@ -126,6 +126,6 @@ func (l *Log) condemn(position uint64) ([]Extent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.trimmed.Store(trimmed)
-	l.archived = l.archived[len(doomed):]
+	l.sealed = l.sealed[len(doomed):]
 	return doomed, nil
 }
