@@ -207,7 +207,8 @@ func (d *dir) walk(ctx context.Context, folder, prefix, after string, yield func
 		}
 		info, err := e.Info()
 		if missing(err) {
-			continue
+			// What took its place was made after the folder was read.
+			return d.walk(ctx, folder, prefix, name, yield)
 		} else if err != nil {
 			yield(Object{}, explain(err))
 			return false
