@@ -129,6 +129,7 @@ const listedAbove = `p.prrelid = coalesce((SELECT relid::oid FROM pg_partition_a
 // The versions that brought row filters and schemas, and generated columns, to publications.
 const (
 	version15 = 15_00_00
+	version17 = 17_00_00
 	version18 = 18_00_00
 )
 

@@ -31,6 +31,7 @@ type server struct {
 	Service               service
 	Unbounded             bool
 	slots                 []slotInfo
+	standbys              standbys
 }
 
 func readServer(ctx context.Context, c *conn) (*server, error) {
@@ -49,7 +50,10 @@ func readServer(ctx context.Context, c *conn) (*server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the server's settings: %w", err)
 	}
-	if srv.Version >= oldestVersion && !srv.Standby {
+	if srv.Version < oldestVersion {
+		return srv, nil
+	}
+	if srv.standbys, err = readStandbys(ctx, c); err == nil && !srv.Standby {
 		srv.slots, err = readSlots(ctx, c, "")
 	}
 	return srv, err
@@ -74,7 +78,7 @@ func (s *settings) checkServer(srv *server, slot string) (f findings) {
 		return f
 	case srv.Standby:
 		f.add(sources.Problem, "connect to the primary", "the server is a standby")
-		return f
+		return append(f, s.checkStandby(srv, slot)...)
 	}
 	f.add(sources.OK, "", "PostgreSQL %s, database %s", srv.Release, srv.Database)
 	if srv.WalLevel == "logical" {
@@ -100,7 +104,7 @@ func (s *settings) checkServer(srv *server, slot string) (f findings) {
 		}
 		f.add(severity, srv.Service.raise("max_wal_senders", srv.MaxSenders), "all %d WAL senders are in use", srv.MaxSenders)
 	}
-	return append(f, s.checkSlots(srv, slot)...)
+	return slices.Concat(f, s.checkSlots(srv, slot), s.checkFailover(srv, slot))
 }
 
 func (s *settings) checkSlots(srv *server, name string) (f findings) {

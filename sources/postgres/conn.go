@@ -106,11 +106,19 @@ func (s *settings) connect(ctx context.Context, kind connKind) (*conn, error) {
 // Its address may have come to mean another.
 func (s *session) connect(ctx context.Context, kind connKind) (*conn, error) {
 	c, err := s.settings.connect(ctx, kind)
-	if err == nil && c.server != s.ctl.server {
-		c.close()
-		return nil, errors.New("a new connection reached another server, or one that has restarted")
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	if c.server != s.ctl.server {
+		err = errors.New("a new connection reached another server, or one that has restarted")
+	} else {
+		err = s.markEpoch(ctx, c)
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
 }
 
 func (s *settings) driverConfig(kind connKind) *pgconn.Config {

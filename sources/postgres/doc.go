@@ -21,6 +21,8 @@
 //	managed.go      the remedies on RDS, Cloud SQL and Azure
 //	history.go      whether the saved position can still be streamed from
 //	slot.go         making, confirming and dropping slots
+//	failover.go     what a standby needs to be promoted with the slot
+//	epoch.go        ending the sessions of a writer that has lost its archive
 //	stream.go       the replication loop; transaction.go and relation.go serve it
 //	pace.go         reading a backlog in large pieces
 //	identify.go     which column is which in the stream; name.go does that for tables

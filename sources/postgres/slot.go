@@ -25,6 +25,7 @@ type slotInfo struct {
 	Name, Database, Plugin  string
 	Active, Temporary, Lost bool
 	Used                    bool // it has sent a transaction since the server last reset its statistics
+	Failover                bool
 	PID                     int
 	Confirmed               lsn
 	Retained                int64 // bytes of WAL
@@ -34,8 +35,8 @@ type slotInfo struct {
 func readSlots(ctx context.Context, c *conn, only string) ([]slotInfo, error) {
 	slots, err := selectAll[slotInfo](ctx, c, `SELECT slot_name AS name, database, plugin, active, temporary,
 		active_pid AS pid, wal_status = 'lost' AS lost, (pg_stat_get_replication_slot(slot_name)).total_txns > 0 AS used,
-		confirmed_flush_lsn - '0/0' AS confirmed, pg_current_wal_lsn() - restart_lsn AS retained
-		FROM pg_replication_slots WHERE $1::text IN ('', slot_name) ORDER BY slot_name`, only)
+		confirmed_flush_lsn - '0/0' AS confirmed, pg_current_wal_lsn() - restart_lsn AS retained,
+		to_jsonb(s) -> 'failover' AS failover FROM pg_replication_slots s WHERE $1::text IN ('', slot_name) ORDER BY slot_name`, only)
 	if err != nil {
 		return nil, fmt.Errorf("list the replication slots: %w", err)
 	}
@@ -87,6 +88,8 @@ func (s *session) cutOn(ctx context.Context, c *conn, name string) (*cut, error)
 	}
 	if s.Temporary {
 		options.SnapshotAction = "NOEXPORT_SNAPSHOT"
+	} else if !options.Temporary && s.catalog.version >= version17 {
+		options.SnapshotAction = "(SNAPSHOT 'export', FAILOVER true)"
 	}
 	slow := time.AfterFunc(5*time.Second, func() {
 		s.log.Logger().Warn("the server makes a slot only once the write transactions now open have ended; waiting", "slot", name)

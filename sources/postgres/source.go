@@ -135,6 +135,9 @@ func (src *Source) Run(ctx context.Context, log sources.Log) error {
 		if _, err := c.query(ctx, pgloop.Announce, SlotName(log.ID(), log.Name())); err != nil {
 			return fmt.Errorf("take the source's advisory lock: %w", err)
 		}
+		if err := s.endEarlierEpochs(ctx); err != nil {
+			return err
+		}
 		if s.state, err = loadState(log); err != nil {
 			return err
 		}
@@ -303,6 +306,9 @@ func (s *session) open(ctx context.Context, srv *server) (*cut, error) {
 		}
 	}
 	if gap.cause == "" && s.state.position != 0 {
+		if err := s.allowFailover(ctx, slot); err != nil {
+			return nil, err
+		}
 		return nil, s.followSettings(ctx, cat)
 	}
 	return s.startAnew(ctx, slot, cat.publication)
