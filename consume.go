@@ -148,6 +148,9 @@ func (e *Engine) await(ctx context.Context, name string, p Position) error {
 			return nil
 		}
 		d := e.delivery(name)
+		if d != nil {
+			d.Hurry(p)
+		}
 		if patient && d != nil && d.ended.Load() && d.failure != nil && !e.dir.Locked(name, datadir.Delivery) {
 			return d.failure
 		}

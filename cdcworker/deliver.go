@@ -24,6 +24,8 @@ type courier struct {
 	// Others may read these. The second is the feed's, and moves before the first.
 	delivered, silent atomic.Uint64
 
+	due atomic.Pointer[time.Time] // of the next flush, if the consumer has named one
+
 	flusher   consumer.Flusher // or nil
 	unflushed time.Time        // when the oldest call since the last flush began
 	inTx      bool             // a source's transaction is open at handled
@@ -85,6 +87,8 @@ func (t *turn) attempt(ctx context.Context) (done bool, err error) {
 		}
 		if ok {
 			err = t.hand(ctx, b)
+		} else if d := t.putOff(); d > 0 {
+			t.waitAtMost(d)
 		} else if err = rest(ctx); err == nil {
 			rest = flush
 			t.recovered()
@@ -129,7 +133,7 @@ func (t *turn) hand(ctx context.Context, b batch) error {
 	if t.flusher != nil && t.unflushed.IsZero() && (len(b.events) > 0 || b.notice != nil) {
 		t.unflushed = began
 	}
-	if t.unflushed.IsZero() || began.Sub(t.unflushed) >= t.cfg.FlushInterval || t.resumes && f.segment != t.anchored {
+	if t.flushDue(began) {
 		return t.flush(ctx)
 	}
 	return nil
@@ -170,6 +174,7 @@ func (t *turn) flushDelivered(ctx context.Context) error {
 		}
 		t.unflushed = time.Time{}
 	}
+	t.due.Store(nil)
 	t.inTx = t.feed.txOpen && t.feed.position == position
 	if t.handled.Swap(uint64(position)) != uint64(position) {
 		t.cfg.OnProgress()

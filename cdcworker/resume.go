@@ -21,6 +21,7 @@ import (
 // cursor if it keeps one, and else after the last flush.
 func (t *turn) resume(ctx context.Context) error {
 	t.unflushed = time.Time{}
+	t.due.Store(nil)
 	var steps wrapping.Steps
 	stored, err := t.ask(wrapping.WithLog(t.deliverer.collect(ctx, &steps), t.replay))
 	if t.resumes = !errors.Is(err, consumer.ErrNoCursor); t.resumes && err != nil {

@@ -36,6 +36,7 @@ type Worker struct {
 	dir      datadir.Dir
 	who      string
 	until    atomic.Uint64
+	awaited  atomic.Uint64 // the nearest position that somebody waits for, unless it is handled
 	draining atomic.Bool
 	resumed  atomic.Bool // it has been seen where the consumer stands
 	listed   atomic.Bool // in its crew's roster
