@@ -149,7 +149,7 @@ func (e *Engine) checkpoint() {
 
 // Shutdown stops the sources, refuses appends, waits until every consumer has
 // handled the whole log, and closes the engine. Capture and Consume return nil.
-// It does not wait for a consumer that is left to a backup process.
+// It does not wait for a consumer that is paused, or left to a backup process.
 //
 // If ctx ends first, it closes the engine at once and returns ctx.Err(). It
 // also returns the error of a consumer that gives up meanwhile. It must not be

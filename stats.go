@@ -69,6 +69,7 @@ type Stats struct {
 
 	Consumers []ConsumerStats `json:"consumers"` // by name
 	Sources   []SourceStats   `json:"sources"`   // by name
+	Configs   []ConfigStats   `json:"configs,omitempty"`
 }
 
 // ConsumerStats describes one consumer, whichever process runs it.
@@ -83,6 +84,9 @@ type ConsumerStats struct {
 	Hosted bool `json:"hosted,omitempty"`
 	// OnlineStopped says that an operator has stopped online delivery.
 	OnlineStopped bool `json:"online_stopped,omitempty"`
+	// Paused says that an operator has paused it. Its mode is ModeStopped once the
+	// batch in flight is done.
+	Paused bool `json:"paused,omitempty"`
 	// Error is the failure being retried, or the one that stopped it. A
 	// success clears it. LastError stays.
 	Error         string    `json:"error,omitempty"`
@@ -234,7 +238,7 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 		ID: log.ID(), Time: time.Now().UTC(),
 		Oldest: Position(layout.Trimmed), Durable: Position(layout.Durable), End: Position(layout.End),
 		Segments: len(layout.Segments), DiskBytes: layout.DiskBytes,
-		FreeDiskBytes: -1, Consumers: make([]ConsumerStats, 0, len(consumers)),
+		FreeDiskBytes: -1, Consumers: make([]ConsumerStats, 0, len(consumers)), Configs: newConfigStats(dir),
 	}
 	// Each reader looks for itself, since a host on a full disk may be unable to say it.
 	if space, err := dir.Space(); err == nil {
@@ -250,7 +254,7 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 		}
 		stats := ConsumerStats{
 			Name: c.Name, Mode: c.Mode, Position: c.Position, LagBytes: layout.Segments.BytesAfter(uint64(c.Position)),
-			Hosted: here[c.Name] || dir.Hosted(c.Name), OnlineStopped: dir.OnlineStopped(c.Name),
+			Hosted: here[c.Name] || dir.Hosted(c.Name), OnlineStopped: dir.OnlineStopped(c.Name), Paused: dir.Paused(c.Name),
 			Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime,
 			Events: c.Events, Retries: c.Retries, ModeChanges: c.ModeChanges, Refills: c.Refills, Records: slices.Clone(c.Records),
 			Held: newTableNotes(c.Tables.Held), Reloading: newTableNotes(c.Tables.Reloading), Parked: newTableNotes(c.Tables.Parked), Awaits: awaited[c.Name],

@@ -24,7 +24,7 @@ const (
 )
 
 // A Crew is what the workers of one host share, so that many cost little more
-// than few: one timer, one look for operators' stops, one lock that shows them
+// than few: one timer, one look for operators' stops and pauses, one lock that shows them
 // to other processes, and bounds on their memory and their saves.
 type Crew struct {
 	dir   datadir.Dir
@@ -108,7 +108,7 @@ func (c *Crew) beat() {
 	c.mu.Lock()
 	workers := slices.Collect(maps.Keys(c.workers))
 	c.mu.Unlock()
-	stops := sync.OnceValues(c.dir.OnlineStops)
+	stops := sync.OnceValues(c.dir.Halted)
 	mayBeStopped := func(name string) bool {
 		names, err := stops()
 		_, found := slices.BinarySearch(names, name)

@@ -15,6 +15,7 @@
 // audience.go decides which events a consumer gets. refill.go is what its
 // destination may ask of the worker, and wrappers.go what follows from other filters.
 // pace.go lets a destination put its flushes off.
+// replace.go lets a running process put one worker in the place of another.
 //
 // A turn keeps three positions in order:
 //

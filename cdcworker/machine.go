@@ -19,11 +19,13 @@ const (
 
 // inputs are all that a change of mode depends on.
 type inputs struct {
-	now     time.Time
-	lag     int64 // in bytes
-	stopped bool  // by an operator
-	claimed bool  // a host or a follower wants the consumer
-	standby bool  // a backup process is there
+	now       time.Time
+	lag       int64 // in bytes
+	stopped   bool  // online delivery, by an operator
+	paused    bool  // by an operator
+	dismissed bool  // by its own process
+	claimed   bool  // a host or a follower wants the consumer
+	standby   bool  // a backup process is there
 }
 
 // machine is the mode that a worker should be in. Stopped means that it should
@@ -44,6 +46,11 @@ type machine struct {
 // step returns the machine after in.
 func (m machine) step(in inputs) machine {
 	switch {
+	case in.dismissed:
+		return m.enter(metastore.ModeStopped, "its process restarts it, or runs it no more", in)
+	case in.paused:
+		m.handed = false
+		return m.enter(metastore.ModeStopped, "an operator paused it", in)
 	case m.role == RoleFollower:
 		return m.enter(metastore.ModeActive, "the follower started", in)
 	case m.role == RoleBackup && in.claimed:
@@ -93,7 +100,13 @@ func (m machine) stepHost(in inputs) machine {
 	}
 }
 
-// steady reports whether a host stays in its mode while it has no lag and is not stopped.
+// claims reports whether the worker should keep a backup away. Through a pause it
+// does, so that it is the one to go on afterwards.
+func (m machine) claims(in inputs) bool {
+	return m.role != RoleBackup && (m.mode != metastore.ModeStopped || in.paused && (m.role == RoleFollower || !in.stopped))
+}
+
+// steady reports whether a host stays in its mode while it has no lag and is not halted.
 func (m machine) steady() bool {
 	return m.mode == metastore.ModeOnline || m.mode == metastore.ModeBackground && m.overflow == OverflowAlwaysFiles
 }

@@ -30,6 +30,9 @@ func TestMachine(t *testing.T) {
 		"has no backup":     {RoleHost, OverflowBackup, `0 ONLINE; 1001 BACKGROUND; 1001 standby STOPPED`},
 		"loses its backup":  {RoleHost, OverflowBackup, `0 standby ONLINE; 1001 standby STOPPED; 1001 BACKGROUND`},
 		"backup stands by":  {RoleBackup, OverflowFiles, `0 claimed STOPPED; 0 BACKUP; 9999 BACKUP; 9999 claimed STOPPED; 0 stopped BACKUP`},
+		"paused host":       {RoleHost, OverflowBackup, `0 standby ONLINE; 1001 standby paused STOPPED; 5 standby BACKGROUND`},
+		"paused backup":     {RoleBackup, OverflowFiles, `0 BACKUP; 0 paused STOPPED; 0 stopped paused STOPPED; 0 BACKUP`},
+		"paused follower":   {RoleFollower, OverflowFiles, `0 ACTIVE; 0 paused STOPPED; 0 ACTIVE`},
 		"follower is alone": {RoleFollower, OverflowFiles, `0 ACTIVE; 9999 stopped claimed ACTIVE`},
 	} {
 		m, now := machine{role: c.role, overflow: c.overflow, buffer: 1000, mode: metastore.ModeStopped}, time.Unix(0, 0)
@@ -37,6 +40,7 @@ func TestMachine(t *testing.T) {
 			words := strings.Fields(line)
 			in := inputs{
 				stopped: strings.Contains(line, "stopped"), claimed: strings.Contains(line, "claimed"), standby: strings.Contains(line, "standby"),
+				paused: strings.Contains(line, "paused"),
 			}
 			for _, word := range words {
 				if lag, err := strconv.ParseInt(word, 10, 64); err == nil {

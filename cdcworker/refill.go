@@ -173,10 +173,8 @@ func (t *turn) refillAll(ctx context.Context, steps wrapping.Steps, patterns []s
 // startAtEnd is for a consumer that has nothing, and finds the log's beginning
 // deleted. If no refill can make up for that, it returns trimmed.
 func (t *turn) startAtEnd(ctx context.Context, steps wrapping.Steps, trimmed error) error {
-	orders, err := t.refillAll(ctx, steps, nil)
-	if errors.Is(err, errors.ErrUnsupported) {
-		return retry.Permanent(fmt.Errorf("%w; no refill can make up for that: %s", trimmed, err.Error()))
-	} else if err != nil {
+	orders, err := t.planStartAtEnd(ctx, steps, trimmed)
+	if err != nil {
 		return err
 	}
 	t.cfg.Logger.Info("the log's beginning is deleted, so the consumer is filled from its sources")
@@ -189,6 +187,14 @@ func (t *turn) startAtEnd(ctx context.Context, steps wrapping.Steps, trimmed err
 		}
 		return nil
 	})
+}
+
+func (t *turn) planStartAtEnd(ctx context.Context, steps wrapping.Steps, trimmed error) ([]refill.Order, error) {
+	orders, err := t.refillAll(ctx, steps, nil)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, retry.Permanent(fmt.Errorf("%w; no refill can make up for that: %s", trimmed, err.Error()))
+	}
+	return orders, err
 }
 
 // sendAgain spells the commands that have all of the consumer's rows sent again,

@@ -27,6 +27,9 @@ func (t *turn) resume(ctx context.Context) error {
 	if t.resumes = !errors.Is(err, consumer.ErrNoCursor); t.resumes && err != nil {
 		return err
 	}
+	if err := t.standTrial(ctx, stored, steps); err != nil {
+		return err
+	}
 	was := t.status(0)
 	if !t.pinned || was.Moved || was.Resumes != t.resumes || t.resumes && stored != was.Stored {
 		err = t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) error { return t.reconcile(c, stored, layout) })
@@ -49,6 +52,9 @@ func (t *turn) resume(ctx context.Context) error {
 			return err
 		}
 		t.checked = true
+		t.mu.Lock()
+		t.state.Ready = time.Now().UTC()
+		t.mu.Unlock()
 	}
 	if err := t.checkLanes(parallel.Lanes); err != nil {
 		return err

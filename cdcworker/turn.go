@@ -42,7 +42,8 @@ type turn struct {
 	beat      wake.Bell    // asks the supervisor to look around
 	nudge     wake.Bell    // asks the supervisor for a checkpoint
 
-	state metastore.Consumer // under Worker.mu
+	state     metastore.Consumer // under Worker.mu
+	stoppedBy string             // the error that the turn before left
 
 	saving  sync.Mutex
 	db      *metastore.ConsumerDB // nil once closed
@@ -121,7 +122,7 @@ func (t *turn) start(ctx context.Context) error {
 			return err
 		}
 	}
-	t.state.Error, t.state.Lazy = "", false
+	t.stoppedBy, t.state.Error, t.state.Lazy = t.state.Error, "", false
 	t.handled.Store(uint64(t.state.Position))
 	t.delivered.Store(uint64(t.state.Position)) // the supervisor takes the lag from it
 	t.mu.Lock()
@@ -224,10 +225,10 @@ func (t *turn) supervise(ctx context.Context) {
 }
 
 // atRest reports that the supervisor would find nothing to do, unless an operator
-// has stopped online delivery. It changes nothing, and does no I/O.
+// has paused it or stopped online delivery. It changes nothing, and does no I/O.
 func (t *turn) atRest() bool {
 	log, hosted := t.log.(*wal.Log)
-	if !hosted || t.cfg.OnOverflow == OverflowBackup || !t.listed.Load() {
+	if !hosted || t.cfg.OnOverflow == OverflowBackup || !t.listed.Load() || t.dismissed.Load() {
 		return false // it must probe
 	}
 	t.mu.Lock()
@@ -297,6 +298,8 @@ func (t *turn) finish(ctx context.Context, done bool, err error) error {
 	t.mu.Lock()
 	reason := t.machine.reason
 	switch {
+	case t.trial.Pending():
+		reason, t.state.Error = "it was only tried", t.stoppedBy
 	case done:
 		reason = "it reached its stop position"
 	case ctx.Err() != nil:

@@ -16,6 +16,7 @@ import (
 	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/engine/cursor"
 	"github.com/walrill/walrill/internal/engine/datadir"
+	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )
@@ -32,19 +33,21 @@ const (
 // A Worker delivers to one consumer, whenever its role has the right to. Its
 // other methods may be called while Run runs, from any goroutine.
 type Worker struct {
-	cfg      Config
-	dir      datadir.Dir
-	who      string
-	until    atomic.Uint64
-	awaited  atomic.Uint64 // the nearest position that somebody waits for, unless it is handled
-	draining atomic.Bool
-	resumed  atomic.Bool // it has been seen where the consumer stands
-	listed   atomic.Bool // in its crew's roster
-	turn     atomic.Pointer[turn]
+	cfg       Config
+	dir       datadir.Dir
+	who       string
+	until     atomic.Uint64
+	awaited   atomic.Uint64 // the nearest position that somebody waits for, unless it is handled
+	draining  atomic.Bool
+	dismissed atomic.Bool
+	resumed   atomic.Bool // it has been seen where the consumer stands
+	listed    atomic.Bool // in its crew's roster
+	turn      atomic.Pointer[turn]
 
 	// Set by Run.
 	log     wal.Readable
 	abandon context.CancelCauseFunc
+	trial   *trial.Trial
 	known   *columns.Known // shared with the consumer's wrappers
 
 	// Locks that outlast a turn, for Run's goroutine.
@@ -84,6 +87,8 @@ func (w *Worker) Run(ctx context.Context, log wal.Readable) error {
 	if _, writes := log.(*wal.Log); writes != (w.cfg.Role == RoleHost) {
 		return fmt.Errorf("%w: a host runs on a wal.Log, and any other role on a wal.View", ErrInvalidOption)
 	}
+	w.trial = trial.From(ctx)
+	defer w.heedDismissal(ctx)()
 	err := w.run(running)
 	if ctx.Err() == nil && running.Err() != nil {
 		return context.Cause(running)
@@ -126,6 +131,8 @@ func (w *Worker) run(ctx context.Context) error {
 		t, done, err := w.acquire(poll)
 		if t != nil {
 			done, err = t.serve(ctx)
+		} else if err == nil && w.trial.Pending() && (w.claim == nil || w.dir.Paused(w.cfg.Name)) {
+			err = w.trial.Pass(ctx) // it is not about to deliver, so nothing can be tried
 		}
 		if err != nil || done {
 			return err
@@ -155,7 +162,8 @@ func (w *Worker) acquire(poll int) (t *turn, done bool, err error) {
 	}
 	w.probe()
 	w.mu.Lock()
-	wanted := w.step(published.Position).mode != metastore.ModeStopped
+	m := w.step(published.Position)
+	wanted, claims := m.mode != metastore.ModeStopped, m.claims(w.probed)
 	w.mu.Unlock()
 	if wanted || poll%checkLogPolls == 0 {
 		if err := w.checkLog(); err != nil {
@@ -163,11 +171,9 @@ func (w *Worker) acquire(poll int) (t *turn, done bool, err error) {
 		}
 	}
 
-	if !wanted {
+	if !claims {
 		release(&w.claim)
-		return nil, w.draining.Load() || published.Position >= w.stop(), nil
-	}
-	if w.cfg.Role != RoleBackup && w.claim == nil {
+	} else if w.claim == nil {
 		// A follower may have moved in while the host was stopped: wait for it.
 		if w.claim, err = w.dir.Lock(name, datadir.Claim); poll > 0 && errors.Is(err, metastore.ErrBusy) {
 			return nil, w.draining.Load(), nil
@@ -175,11 +181,19 @@ func (w *Worker) acquire(poll int) (t *turn, done bool, err error) {
 			return nil, false, err
 		}
 	}
+	if !wanted {
+		return nil, w.draining.Load() || published.Position >= w.stop(), nil
+	}
 	db, saved, err := store.OpenConsumer(name)
 	if errors.Is(err, metastore.ErrBusy) {
 		return nil, published.Name != "" && published.Position >= w.stop(), nil
 	} else if err != nil {
 		return nil, false, err
+	}
+	// Whoever pauses it looks at the lock afterwards, so one of us sees the other.
+	if w.dir.Paused(name) {
+		db.Close()
+		return nil, false, nil
 	}
 	return newTurn(w, db, saved), false, nil
 }
@@ -188,7 +202,7 @@ func (w *Worker) acquire(poll int) (t *turn, done bool, err error) {
 // this worker exists.
 func (w *Worker) probe() {
 	name := w.cfg.Name
-	in := inputs{stopped: w.dir.OnlineStopped(name)}
+	in := inputs{stopped: w.dir.OnlineStopped(name), paused: w.dir.Paused(name)}
 	switch w.cfg.Role {
 	case RoleBackup:
 		in.claimed = w.dir.Locked(name, datadir.Claim)
@@ -208,7 +222,7 @@ func (w *Worker) probe() {
 // step moves the machine on, for a consumer at position. It needs w.mu.
 func (w *Worker) step(position event.Position) machine {
 	in := w.probed
-	in.now = time.Now()
+	in.now, in.dismissed = time.Now(), w.dismissed.Load()
 	if log, ok := w.log.(*wal.Log); ok {
 		in.lag = log.Behind(uint64(position))
 	}

@@ -29,24 +29,9 @@ var ErrWrappersChanged = errors.New("its wrappers have changed")
 // they would expose what it has yet to deliver.
 func (t *turn) checkWrappers(ctx context.Context, steps wrapping.Steps) error {
 	c := t.status(0)
-	was := wrapping.Record{Accepted: true}
-	if c.Wrappers != nil {
-		was = *c.Wrappers
-	}
-	if err := t.checkLetters(was.Steps, steps); err != nil {
+	was, orders, err := t.planWrappers(ctx, &c, steps)
+	if err != nil {
 		return err
-	}
-	t.known.Add(was.Known...)
-	changed := steps.String() != was.Steps.String()
-	if changed && !was.Accepted && t.cfg.Role == RoleBackup {
-		return retry.Permanent(fmt.Errorf("%w: the host ran it with %s, and this backup has %s; give both the same, and start the host first", ErrWrappersChanged, was.Steps, steps))
-	}
-	var orders []refill.Order
-	if changed || slices.ContainsFunc(steps, func(s wrapping.Step) bool { return len(t.known.Unknown(slices.Concat(s.Columns, s.Filter.Skip))) > 0 }) {
-		var err error
-		if orders, err = t.tryWrappers(ctx, was, steps, c.Position); err != nil {
-			return err
-		}
 	}
 	now := &wrapping.Record{Steps: steps, Known: t.known.List(), Holders: was.Holders, From: min(was.From, c.Position), Furthest: was.Furthest}
 	for i, s := range steps {
@@ -70,6 +55,25 @@ func (t *turn) checkWrappers(ctx context.Context, steps wrapping.Steps) error {
 		return err
 	}
 	return nil
+}
+
+// planWrappers returns the wrappers that c had, and the orders that go with steps.
+func (t *turn) planWrappers(ctx context.Context, c *metastore.Consumer, steps wrapping.Steps) (was wrapping.Record, orders []refill.Order, err error) {
+	if was.Accepted = true; c.Wrappers != nil {
+		was = *c.Wrappers
+	}
+	if err := t.checkLetters(was.Steps, steps); err != nil {
+		return was, nil, err
+	}
+	t.known.Add(was.Known...)
+	changed := steps.String() != was.Steps.String()
+	if changed && !was.Accepted && t.cfg.Role == RoleBackup {
+		return was, nil, retry.Permanent(fmt.Errorf("%w: the host ran it with %s, and this backup has %s; give both the same, and start the host first", ErrWrappersChanged, was.Steps, steps))
+	}
+	if changed || slices.ContainsFunc(steps, func(s wrapping.Step) bool { return len(t.known.Unknown(slices.Concat(s.Columns, s.Filter.Skip))) > 0 }) {
+		orders, err = t.tryWrappers(ctx, was, steps, c.Position)
+	}
+	return was, orders, err
 }
 
 // tryWrappers reads the log through, for a consumer at position, and returns the
@@ -134,7 +138,7 @@ func (t *turn) putRight(ctx context.Context, was, now wrapping.Steps, wrong []wr
 			ErrWrappersChanged, was, now, named, err.Error(), named.Reload(dir), suggest.Command("consumer", "accept", "--dir", dir, "--name", t.cfg.Name)))
 	case err != nil:
 		return nil, err
-	case len(orders) > 0:
+	case len(orders) > 0 && !t.trial.Pending():
 		t.cfg.Logger.Warn("its wrappers have changed, so it is refilled; a file or a broker keeps what it was sent before", "tables", named.String())
 	}
 	if _, filters := now.Find(wrapping.Select); !filters || !t.feed.schemas {

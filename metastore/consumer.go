@@ -79,6 +79,7 @@ type Consumer struct {
 	Records []Record `json:"records,omitempty"` // the latest, oldest first
 
 	// What its last deliverer had to report.
+	Ready         time.Time `json:"ready,omitzero"` // when it had passed the checks of its start
 	Error         string    `json:"error,omitempty"`
 	LastError     string    `json:"last_error,omitempty"`
 	LastErrorTime time.Time `json:"last_error_time,omitzero"`
@@ -145,7 +146,10 @@ func (s Store) RemoveConsumer(name string) error {
 	dir := s.dir()
 	// A host that only waits would start it again, from the log's beginning.
 	if dir.Hosted(name) {
-		return fmt.Errorf("consumer %q is %w in the host, even if online delivery is stopped; stop it there first", name, ErrBusy)
+		return fmt.Errorf("consumer %q is %w in the host, even if it is paused or online delivery is stopped; stop it there first", name, ErrBusy)
+	}
+	if dir.Paused(name) && (dir.Locked(name, datadir.Claim) || dir.Locked(name, datadir.Standby)) {
+		return fmt.Errorf("consumer %q is %w in a backup or a follower, even if it is paused; stop it there first", name, ErrBusy)
 	}
 	lock, err := dir.Lock(name, datadir.Delivery)
 	if err != nil {
@@ -156,7 +160,7 @@ func (s Store) RemoveConsumer(name string) error {
 	if err := removeDatabase(dir.FS(), s.path(name, databaseSuffix)); err != nil {
 		return err
 	}
-	if err := errors.Join(dir.SetOnlineStopped(name, false), dir.SetUnfilled(name, "")); err != nil {
+	if err := errors.Join(dir.SetOnlineStopped(name, false), dir.SetPaused(name, false), dir.SetUnfilled(name, "")); err != nil {
 		return err
 	}
 	return dir.Remove(datadir.Consumers, name+statusSuffix)

@@ -33,6 +33,7 @@ type collector struct {
 // metric is defined in two places.
 func (*collector) Describe(descs chan<- *prometheus.Desc) {
 	everything := walrill.Stats{Sources: make([]walrill.SourceStats, 1), Consumers: make([]walrill.ConsumerStats, 1)}
+	everything.Configs = make([]walrill.ConfigStats, 1)
 	collect(everything, map[string]int{"": 0}, func(m prometheus.Metric) { descs <- m.Desc() })
 }
 
@@ -58,6 +59,8 @@ func collect(s walrill.Stats, deadLetters map[string]int, send func(prometheus.M
 	log.gauge("max_disk_bytes", "The cap on the log's files, or 0 for none.", float64(s.MaxDiskBytes))
 	log.gauge("segments", "The number of the log's files.", float64(s.Segments))
 	log.histogram("sync_seconds", "How long syncs of the log take.", s.Syncs)
+
+	collectConfigs(scope{send: send, prefix: "walrill_config_"}, s.Configs)
 
 	for _, src := range s.Sources {
 		collectSource(scope{send, "walrill_source_", []string{"source"}, []string{src.Name}}, src)
@@ -101,6 +104,7 @@ func collectConsumer(m scope, c walrill.ConsumerStats) {
 	}
 	m.counter("mode_changes_total", "Changes of mode.", c.ModeChanges)
 	m.flag("online_stopped", "Whether an operator has stopped online delivery.", c.OnlineStopped)
+	m.flag("paused", "Whether an operator has paused the consumer.", c.Paused)
 	m.flag("failing", "Whether the consumer is being retried, or has stopped on an error.", c.Error != "")
 	m.counter("events_total", "Events delivered.", c.Events)
 	m.counter("retries_total", "Failures that were retried.", c.Retries)

@@ -23,7 +23,9 @@ func scrape(t *testing.T) string {
 		Sources: []walrill.SourceStats{{
 			Name: "shop", Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
 		}},
+		Configs: []walrill.ConfigStats{{Process: "backup", Reloads: 2, Refusals: 1, Error: "no"}, {Process: "backup", Reloads: 3}},
 		Consumers: []walrill.ConsumerStats{
+			{Name: "lake", Mode: walrill.ModeStopped, Paused: true},
 			{Name: "audit", Mode: walrill.ModeOnline, LagBytes: 100, Events: 3, ModeChanges: 2},
 			{Name: "hook", Mode: walrill.ModeBackground, LagBytes: 700, LagSeconds: 12, Error: "503", Retries: 4},
 		},
@@ -69,6 +71,9 @@ walrill_consumer_lag_bytes{consumer="hook"} 700
 walrill_consumer_failing{consumer="hook"} 1
 walrill_consumer_retries_total{consumer="hook"} 4
 walrill_consumer_dead_letters{consumer="hook"} 8
+walrill_consumer_paused{consumer="lake"} 1
+walrill_config_reloads_total{outcome="applied",process="backup"} 5
+walrill_config_reload_failing{process="backup"} 1
 `) {
 		if !strings.Contains(text, "\n"+want) {
 			t.Errorf("missing: %s", want)

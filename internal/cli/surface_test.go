@@ -266,6 +266,7 @@ func (s *surface) addRoutes(t *testing.T) {
 
 func (s *surface) addMetrics(t *testing.T) {
 	stats := walrill.Stats{Sources: []walrill.SourceStats{{Name: "NAME"}}, Consumers: []walrill.ConsumerStats{{Name: "NAME"}}}
+	stats.Configs = []walrill.ConfigStats{{Process: "NAME"}}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector(func() walrill.Stats { return stats }, metrics.Options{
 		DeadLetters: func() map[string]int { return map[string]int{"NAME": 0} },

@@ -31,9 +31,10 @@ type History struct {
 }
 
 // guardExclusions returns s with a check, at the start of each Run, of the columns
-// that it excludes: against its catalog, and against those it excluded before.
-func guardExclusions(s sources.Source, dir datadir.Dir, history History) sources.Source {
-	g := &exclusionGuard{source: s, bare: s, dir: dir, history: history}
+// that it excludes: against its catalog, and against those it excluded before. New
+// ones are saved through onAdmission.
+func guardExclusions(s sources.Source, dir datadir.Dir, history History, onAdmission func(func() error) error) sources.Source {
+	g := &exclusionGuard{source: s, bare: s, dir: dir, history: history, onAdmission: onAdmission}
 	for x, ok := s.(excluder); ok; x, ok = g.bare.(excluder) {
 		patterns, from := x.Excluded()
 		g.patterns, g.bare = append(g.patterns, patterns...), from
@@ -46,6 +47,7 @@ type exclusionGuard struct {
 	patterns     []string
 	dir          datadir.Dir
 	history      History
+	onAdmission  func(func() error) error
 }
 
 func (g *exclusionGuard) Run(ctx context.Context, log sources.Log) error {
@@ -65,7 +67,8 @@ func (g *exclusionGuard) Run(ctx context.Context, log sources.Log) error {
 		if err := g.check(ctx, log.Name(), was, saved, known); err != nil {
 			return err
 		}
-		if err := g.dir.SaveExclusions(log.Name(), datadir.Exclusions{Patterns: g.patterns, Known: known.List()}); err != nil {
+		now := datadir.Exclusions{Patterns: g.patterns, Known: known.List()}
+		if err := g.onAdmission(func() error { return g.dir.SaveExclusions(log.Name(), now) }); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/retention"
+	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
@@ -191,8 +192,13 @@ func (h *Hub) Run(ctx context.Context, name string, source sources.Source, histo
 		}
 	}
 	h.mu.Lock()
+	before := h.runners[name]
 	h.runners[name] = r
 	h.mu.Unlock()
+	if t := trial.From(ctx); t.Pending() {
+		r.ask() // an idle source passes by saying that it has caught up
+		defer h.forgetTrial(t, name, before)
+	}
 	h.changed.Fire()
 	_ = h.Publish() // the housekeeper tries again, and reports
 	return r.run(ctx)

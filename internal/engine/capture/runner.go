@@ -12,6 +12,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
 )
@@ -88,6 +89,7 @@ func (r *runner) run(ctx context.Context) (retrying, err error) {
 func (r *runner) attempt(ctx context.Context, n int) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	s := &session{runner: r, number: n, ctx: ctx, offers: make(chan sources.Request)}
+	s.admission.trial = trial.From(ctx)
 	var offering sync.WaitGroup
 	defer func() {
 		if p := recover(); p != nil {
@@ -119,7 +121,7 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 	offering.Go(func() { r.answer(ctx) })
 	r.update(func() { r.status.HeldBack = nil })
 	r.askAgain() // the run before may have taken the signal along
-	if err = guardExclusions(r.source, r.hub.dir, r.history).Run(ctx, s); errors.Is(err, context.Canceled) && ctx.Err() == nil {
+	if err = guardExclusions(r.source, r.hub.dir, r.history, s.onAdmission).Run(ctx, s); errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = fmt.Errorf("the source stopped by itself: %w", err)
 	}
 	if err == nil { // other processes see its last commits only once they are durable

@@ -33,6 +33,7 @@ type session struct {
 	offers    chan sources.Request
 	connected atomic.Bool
 	emptied   emptied
+	admission admission
 
 	dictionary record.Dictionary
 
@@ -70,8 +71,16 @@ func (s *session) submitNotice(ctx context.Context, kind event.NoticeKind, text 
 	return err
 }
 
-// write runs op, and pauses for as long as the log is full.
+// write runs op, once the source is admitted.
 func (s *session) write(ctx context.Context, op func() error) error {
+	if err := s.admit(ctx); err != nil {
+		return err
+	}
+	return s.persist(ctx, op)
+}
+
+// persist runs op, and pauses for as long as the log is full.
+func (s *session) persist(ctx context.Context, op func() error) error {
 	s.open.RLock()
 	defer s.open.RUnlock()
 	if s.over {
@@ -147,12 +156,19 @@ func (s *session) Notify(ctx context.Context, kind event.NoticeKind, text string
 	if kind == event.Warning {
 		s.logger.Warn(text)
 	}
-	return s.write(ctx, func() error { return s.submitNotice(ctx, kind, fmt.Sprintf("%.4000s", text)) })
+	write := s.persist // a source may have something to say before its checks are done
+	if kind == event.Connected {
+		write = s.write
+	}
+	return write(ctx, func() error { return s.submitNotice(ctx, kind, fmt.Sprintf("%.4000s", text)) })
 }
 
 func (s *session) Reached(m sources.Mark) {
 	if !s.connected.Swap(true) {
 		_ = s.Notify(s.ctx, event.Connected, "") // the next commit meets the same failure
+	}
+	if s.admit(s.ctx) != nil {
+		return
 	}
 	s.spendConsent()
 	if s.refillEmptied() {

@@ -3,10 +3,12 @@
 //
 //	HOST                  the host's limits, and why it refuses appends
 //	consumers/NAME.stop   an operator has stopped online delivery
+//	consumers/NAME.paused an operator has paused all delivery
 //	consumers/NAME.unfilled  a source has refused a refill that it needs
 //	sources/status        what the sources were last doing
 //	sources/NAME@ID       a snapshot request that waits to be taken on
 //	sources/NAME.removed  a source whose state the host has yet to drop
+//	processes/            what each running command reports, and is asked to restart
 //	locks/                empty files that are locked and never removed
 //	locks/NAME.hosted     the host runs the consumer, if locks/roster is locked
 package datadir

@@ -27,24 +27,28 @@ const (
 
 // SetOnlineStopped records an operator's stop, or takes it back.
 func (d Dir) SetOnlineStopped(consumer string, stopped bool) error {
-	if !stopped {
-		return d.Remove(Consumers, consumer+stopSuffix)
+	return d.setOrder(Consumers, consumer+stopSuffix, stopMagic, stopped)
+}
+
+// setOrder makes or removes a file that says all by being there, under no lock.
+func (d Dir) setOrder(dir, file string, magic format.Magic, set bool) error {
+	if !set {
+		return d.Remove(dir, file)
 	}
-	err := format.Save(d.fs, d.Path(Consumers, consumer+stopSuffix), stopMagic, time.Now().UTC())
-	if errors.Is(err, fs.ErrNotExist) && d.OnlineStopped(consumer) {
+	err := format.Save(d.fs, d.Path(dir, file), magic, time.Now().UTC())
+	if errors.Is(err, fs.ErrNotExist) && d.has(dir, file) {
 		return nil // another operator's rename took the temporary file along
 	}
 	return err
 }
 
-// OnlineStopped reports whether an operator has stopped online delivery.
-func (d Dir) OnlineStopped(consumer string) bool {
-	_, err := d.fs.Stat(d.Path(Consumers, consumer+stopSuffix))
+func (d Dir) has(dir, file string) bool {
+	_, err := d.fs.Stat(d.Path(dir, file))
 	return err == nil
 }
 
-// OnlineStops returns the consumers for which OnlineStopped is true, sorted.
-func (d Dir) OnlineStops() ([]string, error) { return d.Names(Consumers, stopSuffix) }
+// OnlineStopped reports whether an operator has stopped online delivery.
+func (d Dir) OnlineStopped(consumer string) bool { return d.has(Consumers, consumer+stopSuffix) }
 
 // PostRequest leaves a snapshot request for a source, under a new ID.
 func PostRequest[T any](d Dir, source string, request T) error {
@@ -110,7 +114,4 @@ func (d Dir) setFlag(file string, magic format.Magic, set bool) error {
 	return format.Save(d.fs, d.Path(Sources, file), magic, time.Now().UTC())
 }
 
-func (d Dir) hasFlag(file string) bool {
-	_, err := d.fs.Stat(d.Path(Sources, file))
-	return err == nil
-}
+func (d Dir) hasFlag(file string) bool { return d.has(Sources, file) }

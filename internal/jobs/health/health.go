@@ -34,7 +34,7 @@ type Report struct {
 
 // A Finding is something that needs an operator, or may come to.
 type Finding struct {
-	Role   string `json:"role"` // "log", "source" or "consumer"
+	Role   string `json:"role"` // "log", "config", "source" or "consumer"
 	Name   string `json:"name,omitempty"`
 	Stuck  bool   `json:"stuck"`
 	Text   string `json:"text"`
@@ -64,6 +64,9 @@ func Diagnose(s walrill.Stats, stuckAfter time.Duration, deadLetters map[string]
 		}
 	}
 	add("log", "", diagnoseLog(r.Stats))
+	for _, c := range r.Configs {
+		add("config", "", diagnoseConfig(c))
+	}
 	for _, src := range r.Sources {
 		if s.HostAlive { // otherwise the log's finding says it for all
 			add("source", src.Name, diagnoseSource(src, stuckAfter.Seconds()))
@@ -106,14 +109,24 @@ func diagnoseLog(s walrill.Stats) Finding {
 	return Finding{}
 }
 
+func diagnoseConfig(c walrill.ConfigStats) Finding {
+	if c.Error == "" {
+		return Finding{}
+	}
+	return Finding{
+		Text:   fmt.Sprintf("the %s (pid %d) has refused a reload, and runs as before: %s", c.Process, c.PID, c.Error),
+		Remedy: "Fix the file, and send SIGHUP again. A restart would read the file as it is.",
+	}
+}
+
 func diagnoseSource(s walrill.SourceStats, stuckAfter float64) Finding {
 	switch {
 	case s.Phase == sources.PhaseFailed:
-		return Finding{Stuck: true, Text: "it has stopped: " + s.Error, Remedy: "Fix the cause, then restart the host."}
+		return Finding{Stuck: true, Text: "it has stopped: " + s.Error, Remedy: "Fix the cause, then reload the config or restart the host."}
 	case s.Phase == sources.PhasePaused:
 		return Finding{Stuck: true, Text: "it is paused because the log is full", Remedy: "It goes on when the slowest consumer does."}
 	case s.Error != "" && s.Phase == sources.PhaseStopped:
-		return Finding{Stuck: true, Text: "it was stopped while failing: " + s.Error, Remedy: "Fix the cause, then restart the host."}
+		return Finding{Stuck: true, Text: "it was stopped while failing: " + s.Error, Remedy: "Fix the cause, then reload the config or restart the host."}
 	case s.Error != "":
 		return Finding{Stuck: true, Text: "it is failing: " + s.Error, Remedy: "It is retried, and goes on once the cause is fixed."}
 	case s.Phase == sources.PhaseStopped:
@@ -128,8 +141,10 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 	waiting := fmt.Sprintf("%s have waited for up to %s", humanize.IBytes(uint64(c.LagBytes)), Seconds(c.LagSeconds))
 	overdue := c.LagBytes > 0 && c.LagSeconds >= stuckAfter
 	switch {
+	case c.Paused && c.Mode == walrill.ModeStopped:
+		return Finding{Stuck: overdue, Text: "an operator has paused it; " + waiting, Remedy: "Run walrill consumer resume."}
 	case c.Error != "" && c.Mode == walrill.ModeStopped:
-		return Finding{Stuck: true, Text: "it has stopped: " + c.Error, Remedy: "Fix the cause, then start it again. Its events wait in the log."}
+		return Finding{Stuck: true, Text: "it has stopped: " + c.Error, Remedy: "Fix the cause, then run walrill consumer restart. Its events wait in the log."}
 	case c.Error != "":
 		return Finding{Stuck: true, Text: "it is failing: " + c.Error, Remedy: "It is retried, and goes on once the cause is fixed."}
 	case c.BusySeconds >= min(behindAfter, stuckAfter) && c.BusySeconds > 0:
@@ -218,6 +233,10 @@ func scrub(s walrill.Stats) walrill.Stats {
 		for _, t := range texts {
 			*t = secretSetting.ReplaceAllString(urlCredentials.ReplaceAllString(*t, "://***@"), "$1=***")
 		}
+	}
+	s.Configs = slices.Clone(s.Configs)
+	for i := range s.Configs {
+		clean(&s.Configs[i].Error)
 	}
 	s.Sources = append([]walrill.SourceStats{}, s.Sources...)
 	for i := range s.Sources {
