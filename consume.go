@@ -22,6 +22,7 @@ import (
 type delivery struct {
 	*cdcworker.Worker
 	latency latency.Recorder
+	lag     latency.LagRecorder
 	ended   atomic.Bool
 	failure error // what ended it, other than a context; set before ended
 }
@@ -36,7 +37,7 @@ func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...C
 	d := new(delivery)
 	config := configure(cdcworker.Config{
 		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: metastore.Store(e.dir), Crew: e.crew,
-		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe,
+		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe, OnCommit: d.lag.Observe,
 	}, opts)
 	config.Logger = cmp.Or(config.Logger, e.opts.Logger)
 	if d.Worker, err = cdcworker.New(config); err != nil {

@@ -65,8 +65,8 @@ func (d *Dir) administer(name string, op func(*wal.View) error) error {
 }
 
 // Stats describes the directory as its processes last published it, which is
-// less than a second ago. The limits are those of the last host. It leaves out
-// AppendedBytes and the latencies.
+// less than a second ago, and for a source's tables a second more for each 1,000.
+// The limits are those of the last host. It leaves out AppendedBytes and the histograms.
 func (d *Dir) Stats() (s Stats, err error) {
 	err = d.view(func(v *wal.View) error {
 		consumers, err := metastore.Store(d.dir).Consumers()
@@ -77,8 +77,10 @@ func (d *Dir) Stats() (s Stats, err error) {
 		if err != nil {
 			return err
 		}
-		s = newStats(v, layout, d.dir, consumers, nil)
-		s.HostAlive = v.HasWriter()
+		alive := v.HasWriter()
+		sources, unreadable := capture.Published(d.dir, alive)
+		s = newStats(v, layout, d.dir, consumers, nil, capture.WithTables(d.dir, sources))
+		s.HostAlive = alive
 		host, err := d.dir.PublishedHost()
 		if err != nil {
 			return err
@@ -86,9 +88,7 @@ func (d *Dir) Stats() (s Stats, err error) {
 		if s.MaxDiskBytes, s.OnlineBuffer = host.MaxDiskBytes, host.OnlineBuffer; s.HostAlive {
 			s.Error = cmp.Or(host.Error, s.Error)
 		}
-		sources, err := capture.Published(d.dir, s.HostAlive)
-		s.Sources = newSourceStats(sources)
-		return err
+		return unreadable
 	})
 	return s, err
 }

@@ -44,6 +44,12 @@ type Latency struct {
 // Bound returns the upper bound of bucket i: 1µs, 2µs, 4µs and so on to 17s.
 func (l Latency) Bound(i int) time.Duration { return latency.Histogram(l).Bound(i) }
 
+// Lag is a Latency for longer times.
+type Lag Latency
+
+// Bound returns the upper bound of bucket i: 1ms, 2ms, 4ms and so on to 4.7 hours.
+func (Lag) Bound(i int) time.Duration { return time.Millisecond << i }
+
 // Stats is a picture of a log, its sources and its consumers. It holds no row
 // data. Counters start at zero with each process.
 type Stats struct {
@@ -80,6 +86,11 @@ type ConsumerStats struct {
 	LagBytes int64    `json:"lag_bytes"`
 	// LagSeconds is the age of the oldest change that it has not handled.
 	LagSeconds float64 `json:"lag_seconds"`
+	// EndToEndSeconds is how far its destination is behind the databases: the time
+	// since they committed the oldest change that it has not, in the log or not yet.
+	EndToEndSeconds float64 `json:"end_to_end_seconds"`
+	// EndToEndUnknown says that it may be further, since a source is not running.
+	EndToEndUnknown bool `json:"end_to_end_unknown,omitempty"`
 	// Hosted says that the host runs it, or waits to.
 	Hosted bool `json:"hosted,omitempty"`
 	// OnlineStopped says that an operator has stopped online delivery.
@@ -111,6 +122,8 @@ type ConsumerStats struct {
 	Refills uint64 `json:"refills,omitempty"`
 	// Delivery times each batch from its first append to its callback's return.
 	Delivery Latency `json:"-"`
+	// EndToEnd times each of its commits from the source's commit of its first event.
+	EndToEnd Lag `json:"-"`
 
 	Records []ModeRecord `json:"records,omitempty"` // the most recent, oldest first
 }
@@ -155,6 +168,10 @@ type SourceStats struct {
 	HeldBack []sources.HeldTable `json:"held_back,omitempty"`
 	// NoRefills says that it cannot send its rows to one consumer alone.
 	NoRefills bool `json:"no_refills,omitempty"`
+	// Backlog is what its database keeps for it, or nil if that is not known.
+	Backlog *sources.Backlog `json:"backlog,omitempty"`
+	// Tables lists its tables, by name.
+	Tables []sources.TableStats `json:"tables,omitempty"`
 }
 
 // Stats describes the engine now. It reads a few small files, so call it
@@ -175,10 +192,10 @@ func (e *Engine) Stats() Stats {
 		live[c.Name] = e.delivery(c.Name)
 	}
 	layout, _ := e.log.Layout()
-	s := newStats(e.log, layout, e.dir, consumers, here)
+	s := newStats(e.log, layout, e.dir, consumers, here, e.sources.WithTables(e.sources.Statuses()))
 	for i := range s.Consumers {
 		if d := live[s.Consumers[i].Name]; d != nil {
-			s.Consumers[i].Delivery = Latency(d.latency.Histogram())
+			s.Consumers[i].Delivery, s.Consumers[i].EndToEnd = Latency(d.latency.Histogram()), Lag(d.lag.Histogram())
 		}
 	}
 	s.Consumers = append(s.Consumers, e.failingWithoutCursor(live)...)
@@ -188,7 +205,6 @@ func (e *Engine) Stats() Stats {
 	}
 	s.HostAlive, s.MaxDiskBytes, s.OnlineBuffer = true, e.opts.MaxDiskBytes, e.opts.OnlineBuffer
 	s.AppendedBytes, s.Syncs = e.log.Appended(), Latency(e.syncs.Histogram())
-	s.Sources = newSourceStats(e.sources.Statuses())
 	return s
 }
 
@@ -233,12 +249,13 @@ func (e *Engine) failingWithoutCursor(known map[string]*delivery) (all []Consume
 }
 
 // newStats asks the locks about all consumers but those that are delivered here.
-func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []metastore.Consumer, here map[string]bool) Stats {
+func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []metastore.Consumer, here map[string]bool, statuses []capture.Status) Stats {
 	s := Stats{
 		ID: log.ID(), Time: time.Now().UTC(),
 		Oldest: Position(layout.Trimmed), Durable: Position(layout.Durable), End: Position(layout.End),
 		Segments: len(layout.Segments), DiskBytes: layout.DiskBytes,
-		FreeDiskBytes: -1, Consumers: make([]ConsumerStats, 0, len(consumers)), Configs: newConfigStats(dir),
+		FreeDiskBytes: -1, Consumers: make([]ConsumerStats, 0, len(consumers)), Sources: newSourceStats(statuses),
+		Configs: newConfigStats(dir),
 	}
 	// Each reader looks for itself, since a host on a full disk may be unable to say it.
 	if space, err := dir.Space(); err == nil {
@@ -268,11 +285,30 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 			stats.BusySeconds = s.Time.Sub(c.BusySince).Seconds()
 		}
 		if stats.LagBytes > 0 {
-			if oldest := cursor.TimeAfter(log, c.Position); !oldest.IsZero() {
-				stats.LagSeconds = max(0, s.Time.Sub(oldest).Seconds())
+			appended, committed := cursor.TimeAfter(log, c.Position)
+			stats.LagSeconds = s.secondsSince(appended)
+			stats.EndToEndSeconds = max(stats.LagSeconds, s.secondsSince(committed))
+		}
+		for i := range s.Sources {
+			if src := &s.Sources[i]; c.Wrappers == nil || c.Wrappers.Steps.Takes(src.Name) {
+				stats.follow(src)
 			}
 		}
 		s.Consumers = append(s.Consumers, stats)
 	}
 	return s
+}
+
+// secondsSince returns 0 for a time that is unknown, or still to come.
+func (s *Stats) secondsSince(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return max(0, s.Time.Sub(t).Seconds())
+}
+
+// follow accounts for the changes that a source has yet to put into the log.
+func (c *ConsumerStats) follow(src *SourceStats) {
+	c.EndToEndSeconds = max(c.EndToEndSeconds, src.LagSeconds)
+	c.EndToEndUnknown = c.EndToEndUnknown || src.LagUnknown && src.Phase != sources.PhaseFinished
 }

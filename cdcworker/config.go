@@ -88,6 +88,9 @@ type Config struct {
 	// Both run on Run's goroutine, and must not block.
 	OnProgress func()
 	OnBatch    func(time.Duration)
+	// OnCommit is called likewise whenever events have become permanent, with the
+	// time since their source's commit of the first.
+	OnCommit func(time.Duration)
 
 	sized bool // BatchBytes is not the default
 }
@@ -109,6 +112,9 @@ func (c Config) withDefaults() Config {
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.OnProgress == nil {
 		c.OnProgress = func() {}
+	}
+	if c.OnCommit == nil {
+		c.OnCommit = func(time.Duration) {}
 	}
 	if c.OnBatch == nil {
 		c.OnBatch = func(time.Duration) {}

@@ -28,6 +28,7 @@ type courier struct {
 
 	flusher   consumer.Flusher // or nil
 	unflushed time.Time        // when the oldest call since the last flush began
+	origin    time.Time        // of the first event since the last flush
 	inTx      bool             // a source's transaction is open at handled
 	resumes   bool
 	checked   bool   // its wrappers are the recorded ones
@@ -108,10 +109,17 @@ func (t *turn) hand(ctx context.Context, b batch) error {
 		return err
 	}
 	if len(b.events) > 0 {
+		origin := originOf(&b.events[0]) // before the consumer may change it
 		if err := t.call(began, func() error { return c.OnEvents(ctx, b.events) }); err != nil {
 			return err
 		}
-		t.cfg.OnBatch(time.Duration(began.UnixNano()-b.oldest) + time.Since(began))
+		took := time.Since(began)
+		t.cfg.OnBatch(time.Duration(began.UnixNano()-b.oldest) + took)
+		if t.flusher == nil {
+			t.cfg.OnCommit(began.Sub(origin) + took)
+		} else if t.origin.IsZero() {
+			t.origin = origin
+		}
 		t.mu.Lock()
 		t.totals.events += uint64(len(b.events))
 		t.mu.Unlock()
@@ -137,6 +145,15 @@ func (t *turn) hand(ctx context.Context, b batch) error {
 		return t.flush(ctx)
 	}
 	return nil
+}
+
+// originOf returns when e was committed. A database's clock that is ahead, or a
+// source that gives no time, leaves the time of its append.
+func originOf(e *event.Event) time.Time {
+	if e.Tx != nil && !e.Tx.Time.IsZero() && e.Tx.Time.Before(e.Time) {
+		return e.Tx.Time
+	}
+	return e.Time
 }
 
 // flush moves handled up to delivered, unless that would split a transaction
@@ -172,7 +189,10 @@ func (t *turn) flushDelivered(ctx context.Context) error {
 		if err := t.call(time.Now(), func() error { return t.flusher.Flush(ctx) }); err != nil {
 			return err
 		}
-		t.unflushed = time.Time{}
+		if !t.origin.IsZero() {
+			t.cfg.OnCommit(time.Since(t.origin))
+		}
+		t.unflushed, t.origin = time.Time{}, time.Time{}
 	}
 	t.due.Store(nil)
 	t.inTx = t.feed.txOpen && t.feed.position == position

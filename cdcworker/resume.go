@@ -20,7 +20,7 @@ import (
 // resume takes the feed to where delivery goes on: after the consumer's own
 // cursor if it keeps one, and else after the last flush.
 func (t *turn) resume(ctx context.Context) error {
-	t.unflushed = time.Time{}
+	t.unflushed, t.origin = time.Time{}, time.Time{}
 	t.due.Store(nil)
 	var steps wrapping.Steps
 	stored, err := t.ask(wrapping.WithLog(t.deliverer.collect(ctx, &steps), t.replay))

@@ -3,6 +3,7 @@ package sources
 import (
 	"context"
 	"errors"
+	"iter"
 	"log/slog"
 
 	"github.com/walrill/walrill/event"
@@ -103,6 +104,13 @@ type Log interface {
 	Requests() <-chan Request
 	// Report publishes the source's progress. It is cheap.
 	Report(p Progress)
+	// ReportSnapshots publishes all the snapshots that are due or under way, in
+	// place of the last list. Call it after each Report. It goes through them
+	// before it returns, but not on every call while they are many.
+	ReportSnapshots(due iter.Seq[TableSnapshot])
+	// ReportBacklog publishes what the database keeps for this source. The figure
+	// is shown for a minute, so report it more often than that.
+	ReportBacklog(b Backlog)
 
 	// HoldBack says that a selected table is not being captured, while the
 	// others go on. The cause gives the remedy; nil releases the table. Status

@@ -32,7 +32,16 @@ type feedStatus struct {
 	reached     sources.Mark
 	seq         couch.Seq
 	job         jobKind
+	paused      bool  // it has a snapshot, but none to work on
 	done, total int64 // of its snapshot; they stay until the others' end too
+	rows        int64 // of its first snapshot that has not ended
+}
+
+// follow notes which snapshot is next.
+func (s *feedStatus) follow(at *checkpoint) {
+	if s.job, s.paused, s.rows = at.job(), false, 0; len(at.Snapshots) > 0 {
+		s.paused, s.rows = at.Snapshots[0].Paused, at.Snapshots[0].Rows
+	}
 }
 
 // A jobKind says what snapshot a database has to work on.
@@ -62,7 +71,8 @@ func newTracker(log sources.Log) *tracker {
 func (b *tracker) add(db string, at *checkpoint) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	status := &feedStatus{reached: never, seq: at.Seq, job: at.job()}
+	status := &feedStatus{reached: never, seq: at.Seq}
+	status.follow(at)
 	if s := at.active(); s != nil {
 		status.done, b.begun = s.Rows, b.begun || status.job == blockingJob && s.Rows > 0
 	}
@@ -101,9 +111,23 @@ func (b *tracker) change(change func()) {
 		}
 	}
 	b.log.Report(progress)
+	b.log.ReportSnapshots(b.snapshots)
 	if reached > b.reported && reached != forever {
 		b.reported = reached
 		b.log.Reached(reached)
+	}
+}
+
+// snapshots needs b.mu.
+func (b *tracker) snapshots(yield func(sources.TableSnapshot) bool) {
+	for db, status := range b.rows {
+		s := sources.TableSnapshot{Table: db, RowsDone: status.rows, Paused: status.job == noJob}
+		if status.job != noJob && status.rows > 0 {
+			s.RowsTotal = status.total
+		}
+		if (status.job != noJob || status.paused) && !yield(s) {
+			return
+		}
 	}
 }
 

@@ -179,12 +179,18 @@ func (f *feed) finish() error {
 	if err := f.save(changes); err != nil {
 		return err
 	}
-	f.tracker.update(f.db, func(s *feedStatus) { s.job, s.total = f.at.job(), s.done })
+	f.tracker.update(f.db, func(s *feedStatus) {
+		s.follow(&f.at)
+		s.total = s.done
+	})
 	return nil
 }
 
 func (f *feed) showSnapshot(done, total int64) {
-	f.tracker.update(f.db, func(s *feedStatus) { s.job, s.done, s.total, s.seq = f.at.job(), done, total, f.at.Seq })
+	f.tracker.update(f.db, func(s *feedStatus) {
+		s.follow(&f.at)
+		s.done, s.total, s.seq = done, total, f.at.Seq
+	})
 }
 
 // trySelector asks the server whether it understands a selector.

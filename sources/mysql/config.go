@@ -99,9 +99,10 @@ type settings struct {
 	account  myconn.Account
 
 	// Tests set these.
-	dialContext func(ctx context.Context, network, addr string) (net.Conn, error)
-	maxRowBytes int
-	maxTally    int // rows of some 30 bytes each
+	dialContext     func(ctx context.Context, network, addr string) (net.Conn, error)
+	maxRowBytes     int
+	maxTally        int // rows of some 30 bytes each
+	backlogInterval time.Duration
 }
 
 const maxReaders = 64

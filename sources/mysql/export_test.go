@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"net"
+	"time"
 )
 
 // Via makes every connection go to addr, whatever the URL names.
@@ -18,3 +19,10 @@ func (s *Source) SetMaxTally(n int) { s.settings.maxTally = n }
 
 // SetMaxRowBytes tells the source of a log with a lower limit.
 func (s *Source) SetMaxRowBytes(n int) { s.settings.maxRowBytes = n }
+
+// SetBacklogInterval says how often the backlog is measured.
+func (s *Source) SetBacklogInterval(d time.Duration) {
+	if s.settings != nil {
+		s.settings.backlogInterval = d
+	}
+}

@@ -139,6 +139,8 @@ type capture struct {
 	maxTally    int
 	dir         string
 
+	backlogInterval time.Duration
+
 	cancel context.CancelFunc
 	ended  chan struct{}
 	err    error
@@ -186,6 +188,7 @@ func (c *capture) start() {
 		if c.maxTally > 0 {
 			source.SetMaxTally(c.maxTally)
 		}
+		source.SetBacklogInterval(c.backlogInterval)
 		watched := watchedSource{source, c}
 		if c.exclude != "" {
 			watched.Snapshotter = sources.ExcludeColumns(source, c.exclude).(sources.Snapshotter)

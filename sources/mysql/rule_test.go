@@ -13,7 +13,8 @@ import (
 
 func TestSnapshotRule(t *testing.T) {
 	sourcetest.Snapshots{
-		Open: contractSuite(testenv.MySQL.URL(t)).Open,
+		Reports: true,
+		Open:    contractSuite(testenv.MySQL.URL(t)).Open,
 		NewSource: func(url string, custom sourcekit.CustomSnapshot) sources.Source {
 			return mysql.New(mysql.Config{URL: url, CustomSnapshot: custom})
 		},

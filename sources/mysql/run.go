@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill/event"
@@ -35,6 +36,8 @@ type run struct {
 	// position, as the server skips the GTIDs that we have.
 	at    binlog.Place
 	marks []mark // oldest first
+	// reported is the position as of the last report, for the goroutine that watches the backlog.
+	reported atomic.Pointer[binlog.Place]
 
 	tables      map[myconn.Table]*table
 	lineages    map[myconn.Table]lineage
@@ -190,6 +193,7 @@ func (r *run) follow(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer r.watchBacklog(ctx)()
 	d := r.dial
 	d.SilenceTimeout = r.StallTimeout
 	// Ids that people choose are small, so a derived one has its top bit set.
@@ -350,17 +354,6 @@ func (r *run) planCopies(ctx context.Context) (due bool, _ error) {
 		}
 	}
 	return r.blocked(), nil
-}
-
-func (r *run) report() {
-	p := sources.Progress{Phase: sources.PhaseStreaming, Place: r.position.Place.String()}
-	if len(r.jobs) > 0 {
-		p.RowsDone, p.RowsTotal = r.rowsDone, max(r.rowsDone, r.rowsTotal)
-	}
-	if r.blocked() {
-		p.Phase = sources.PhaseSnapshot
-	}
-	r.log.Report(p)
 }
 
 // warn tells the logger and the consumers.

@@ -111,7 +111,7 @@ func (c *collector) commit(ctx context.Context, ch *chunk, endsTable, endsSnapsh
 	if len(changes) > 0 {
 		*begun, j.Begun, entry.bare = true, true, false
 	}
-	c.progress.RowsDone += int64(len(changes))
+	c.progress.RowsDone, j.rows = c.progress.RowsDone+int64(len(changes)), j.rows+int64(len(changes))
 	commit := c.state.commit
 	if ch.reload != nil {
 		if err := ch.reload.Add(ctx, changes...); err != nil || !endsTable {

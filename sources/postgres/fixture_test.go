@@ -161,7 +161,8 @@ type capture struct {
 	// wrap, if set, changes the log that the source sees.
 	wrap func(sources.Log) sources.Log
 	// maxRowBytes, if set, is where the source starts to look for rows that are too large.
-	maxRowBytes int64
+	maxRowBytes     int64
+	backlogInterval time.Duration
 
 	cancel context.CancelFunc
 	ended  context.Context // its cause is what Capture returned
@@ -203,7 +204,7 @@ func (c *capture) start() *capture {
 	ended, end := context.WithCancelCause(context.Background())
 	c.cancel, c.ended = cancel, ended
 	source := spiedSource{New(c.config), c}
-	source.maxRowBytes = cmp.Or(c.maxRowBytes, source.maxRowBytes)
+	source.maxRowBytes, source.backlogInterval = cmp.Or(c.maxRowBytes, source.maxRowBytes), c.backlogInterval
 	go func() { end(cmp.Or(c.engine.Capture(ctx, "db", source), errFinished)) }()
 	return c
 }

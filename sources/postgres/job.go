@@ -24,6 +24,8 @@ type job struct {
 	retryAt time.Time
 	asked   time.Time // see outlast
 	writers []writer
+
+	rows, estimate int64 // for show
 }
 
 // Required implements [sourcekit.Job].

@@ -343,6 +343,9 @@ func (s *session) startCopies(ctx context.Context, p *pass) error {
 		if order := l.order(); order == nil || !j.Order.sortsLike(order) {
 			j.Truncate, j.Begun, j.Order, j.Spans = j.Truncate || j.Whole && j.Begun, false, nil, nil
 		}
+		if !j.Begun {
+			j.rows = 0
+		}
 		var opening []event.Change
 		if j.For != "" {
 			opening = append(opening, sourcekit.Created(l.table, l.schema, tc.definition))
@@ -362,7 +365,8 @@ func (s *session) startCopies(ctx context.Context, p *pass) error {
 		}
 		s.state.setJobs(tc.entry, tc.entry.jobs)
 		if !j.Begun && j.served.IsZero() {
-			s.progress.RowsTotal += tc.estimate()
+			j.estimate = tc.estimate()
+			s.progress.RowsTotal += j.estimate
 		}
 	}
 	s.report()

@@ -11,7 +11,8 @@ import (
 
 func TestSnapshotRule(t *testing.T) {
 	sourcetest.Snapshots{
-		Open: openContract,
+		Reports: true,
+		Open:    openContract,
 		NewSource: func(url string, custom sourcekit.CustomSnapshot) sources.Source {
 			return New(Config{URL: url, CustomSnapshot: custom})
 		},

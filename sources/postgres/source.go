@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/codec/pgtypes"
@@ -27,6 +28,8 @@ type Source struct {
 	faults map[uint32]fault
 	// maxRowBytes is event.MaxAppend, unless a test sets it.
 	maxRowBytes int64
+	// backlogInterval is 0, for the usual one, unless a test sets it.
+	backlogInterval time.Duration
 }
 
 var (
@@ -68,7 +71,8 @@ type session struct {
 	publication string
 	owner       string // whom the publication is managed for
 
-	rescan chan struct{} // asks for a catalog scan
+	rescan          chan struct{} // asks for a catalog scan
+	backlogInterval time.Duration
 
 	// mu guards the rest. The stream holds it from a transaction's start to its
 	// end, so rows are copied only between transactions.
@@ -110,6 +114,7 @@ func (s *session) report() {
 		p.Phase, p.RowsTotal = sources.PhaseSnapshot, max(p.RowsTotal, p.RowsDone)
 	}
 	s.log.Report(*p)
+	s.log.ReportSnapshots(s.state.snapshots)
 }
 
 // Run implements [sources.Source].
@@ -121,7 +126,7 @@ func (src *Source) Run(ctx context.Context, log sources.Log) error {
 	return src.withConn(ctx, func(settings *settings, c *conn) (err error) {
 		s := &session{
 			settings: settings, log: log, ctl: c, warned: map[string]bool{}, rescan: make(chan struct{}, 1),
-			held: map[string]bool{}, faults: src.faults, maxRowBytes: src.maxRowBytes,
+			held: map[string]bool{}, faults: src.faults, maxRowBytes: src.maxRowBytes, backlogInterval: src.backlogInterval,
 		}
 		if s.Temporary {
 			// The replicas of one service share a publication, whose name must
@@ -164,11 +169,13 @@ func (s *session) run(ctx context.Context, resuming *atomic.Bool) error {
 	first, err := s.open(ctx, srv)
 	if !s.Temporary && (err == nil || s.state.origin.MadeSlot) {
 		s.log.UsesSlot(s.slot)
+		defer s.watchBacklog(ctx, s.slot)() // a run that fails leaves its figure too
 	}
 	if err != nil {
 		return err
 	}
 	if s.Temporary {
+		defer s.watchBacklog(ctx, first.slot)()
 		return s.stream(ctx, first.conn, first.slot)
 	}
 	if first != nil {

@@ -24,6 +24,8 @@ type Snapshots struct {
 	Where func(id int64) string
 
 	KeyColumn string // as in [Suite]
+	// Reports says that the source calls ReportSnapshots, which is then tested too.
+	Reports bool
 }
 
 // tableRows is a prime, so that no table's last chunk is empty.
@@ -40,6 +42,9 @@ func (s Snapshots) Run(t *testing.T) {
 	t.Run("stop", func(t *testing.T) { stop(newScene(t, s)) })
 	t.Run("a reload runs to its end", func(t *testing.T) { reloadIsRequired(newScene(t, s)) })
 	t.Run("custom", func(t *testing.T) { custom(newScene(t, s)) })
+	if s.Reports {
+		t.Run("the figures of tables", func(t *testing.T) { tableFigures(newScene(t, s)) })
+	}
 	t.Run("reloads and refills", func(t *testing.T) {
 		sc := newScene(t, s)
 		if r, ok := s.NewSource(sc.db.URL(sc.db.Addr()), nil).(sources.Refiller); ok && r.CanRefill() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 
@@ -26,6 +27,7 @@ type steered struct {
 	lastID     int
 	stopAtRows bool // the next commit of rows is the Capture's last
 	stopped    bool
+	reported   []sources.TableSnapshot // in any call of ReportSnapshots
 }
 
 func (s *steered) locked(f func()) {
@@ -102,6 +104,11 @@ type steeredLog struct {
 }
 
 func (l steeredLog) Requests() <-chan sources.Request { return l.requests }
+
+func (l steeredLog) ReportSnapshots(due iter.Seq[sources.TableSnapshot]) {
+	l.source.locked(func() { l.source.reported = slices.AppendSeq(l.source.reported, due) })
+	l.Log.ReportSnapshots(due)
+}
 
 func (l steeredLog) Begin() sources.Tx { return &steeredTx{Tx: l.Log.Begin(), source: l.source} }
 

@@ -35,7 +35,8 @@ func TestContract(t *testing.T) {
 
 func TestSnapshotRule(t *testing.T) {
 	sourcetest.Snapshots{
-		Open: openContract,
+		Reports: true,
+		Open:    openContract,
 		NewSource: func(url string, custom sourcekit.CustomSnapshot) sources.Source {
 			return New(Config{URL: url, CustomSnapshot: custom})
 		},

@@ -123,7 +123,7 @@ func (r *run) handle(ctx context.Context, req sources.Request) error {
 			if !slices.ContainsFunc(c.Jobs, func(j *job) bool { return j.Consumer == o.Consumer && j.Truncate }) {
 				c.queue(&job{Whole: true, Truncate: true, Incremental: true, Consumer: o.Consumer})
 			}
-			r.log.Report(sources.Progress{Phase: sources.PhaseSnapshot, Place: c.Name})
+			r.show(sources.Progress{Phase: sources.PhaseSnapshot, Place: c.Name})
 		case o.Reloads():
 			c.reload("")
 		case o.Starts():
@@ -228,7 +228,7 @@ func (r *run) copyChunk(ctx context.Context) error {
 		return r.refit(ctx, c)
 	}
 	r.save(c)
-	r.log.Report(sources.Progress{Phase: sources.PhaseSnapshot, Place: c.Name, RowsDone: j.Rows})
+	r.show(sources.Progress{Phase: sources.PhaseSnapshot, Place: c.Name, RowsDone: j.Rows})
 	done, err := r.readChunk(ctx, c, j)
 	if m, widens := errors.AsType[misfit](err); widens {
 		err = r.retype(ctx, c, m)

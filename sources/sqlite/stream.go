@@ -180,6 +180,7 @@ func (r *run) follow(ctx context.Context) error {
 			if err := r.db.CheckFile(); err != nil {
 				return err
 			}
+			r.reportBacklog()
 			looked = time.Now()
 		}
 		more := false
@@ -286,7 +287,7 @@ func (r *run) report(ctx context.Context, mark sources.Mark) error {
 	if c != nil {
 		progress = sources.Progress{Phase: sources.PhaseSnapshot, Place: c.Name, RowsDone: j.Rows}
 	}
-	r.log.Report(progress)
+	r.show(progress)
 	for _, c := range r.tables {
 		if c.Held != "" {
 			r.log.HoldBack(c.Name, errors.New(c.Held))

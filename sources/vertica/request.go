@@ -80,7 +80,7 @@ func (r *run) handle(ctx context.Context, req sources.Request) error {
 		moved[o.Table] = p
 	}
 	if req.Consumer != "" {
-		r.log.Report(sources.Progress{Phase: sources.PhaseSnapshot})
+		r.show(sources.Progress{Phase: sources.PhaseSnapshot})
 	}
 	return r.commit(ctx, r.log, moved, sources.Batch{Handled: req.ID})
 }

@@ -13,7 +13,8 @@ import (
 func TestSnapshotRule(t *testing.T) {
 	server := verticatest.Any(t)
 	sourcetest.Snapshots{
-		Open: func(t *testing.T) sourcetest.Database { return openContract(t, server) },
+		Reports: true,
+		Open:    func(t *testing.T) sourcetest.Database { return openContract(t, server) },
 		NewSource: func(url string, custom sourcekit.CustomSnapshot) sources.Source {
 			return New(Config{URL: url, CustomSnapshot: custom})
 		},

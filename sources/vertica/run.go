@@ -348,7 +348,7 @@ func (r *run) reportReached(ctx context.Context, now clock, mark sources.Mark) e
 	}
 	r.log.Reached(mark)
 	place := fmt.Sprint("epoch ", now.epoch)
-	r.log.Report(sources.Progress{Phase: sources.PhaseStreaming, Place: place})
+	r.show(sources.Progress{Phase: sources.PhaseStreaming, Place: place})
 	if r.Heartbeat > 0 && r.now.Sub(r.heartbeat) >= r.Heartbeat {
 		r.heartbeat = r.now
 		return r.log.Notify(ctx, event.Heartbeat, place)

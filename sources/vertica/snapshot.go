@@ -315,8 +315,34 @@ func (r *run) send(ctx context.Context, s *snapshot, chunks []chunk, done, total
 }
 
 func (r *run) report(s *snapshot, t *table) {
-	r.log.Report(sources.Progress{
+	r.show(sources.Progress{
 		Phase: sources.PhaseSnapshot, RowsDone: s.done, RowsTotal: s.total,
 		Place: fmt.Sprintf("%s at epoch %d", t.name, r.positions[t.id()].Epoch),
 	})
+}
+
+// show publishes the run's progress, with that of its tables.
+func (r *run) show(p sources.Progress) {
+	r.log.Report(p)
+	r.log.ReportSnapshots(r.snapshots)
+}
+
+func (r *run) snapshots(yield func(sources.TableSnapshot) bool) {
+	for _, t := range r.tables {
+		s := sources.TableSnapshot{Table: t.name}
+		switch p := r.positions[t.id()]; {
+		case p.Stage == outdated:
+		case p.Stage == copying:
+			s.RowsDone, s.RowsTotal = p.Next.Rows, p.toCopy()
+		case len(p.Refills) > 0:
+			s.RowsDone, s.RowsTotal = p.Refills[0].Rows, p.Rows
+		case p.Reread.Active:
+			s.RowsDone, s.Paused = p.Reread.Rows, p.Reread.Paused
+		default:
+			continue
+		}
+		if !yield(s) {
+			return
+		}
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/retention"
+	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
@@ -50,6 +51,10 @@ type Status struct {
 	HeldBack []sources.HeldTable `json:"held_back,omitempty"`
 	// NoRefills says that it cannot send its rows to one consumer alone.
 	NoRefills bool `json:"no_refills,omitempty"`
+	// Backlog is what its database keeps for it, or nil if that is not known.
+	Backlog *sources.Backlog `json:"backlog,omitempty"`
+	// Tables is left to WithTables, since it has a file of its own.
+	Tables []sources.TableStats `json:"-"`
 }
 
 // A Hub is all the sources of one engine.
@@ -69,6 +74,9 @@ type Hub struct {
 
 	removing sync.Mutex // held from seeing a removal to ending it
 
+	tallying sync.Mutex
+	tallies  map[string]*tally.Tally // of the sources that have run since Open
+
 	publishing sync.Mutex
 	published  []Status
 }
@@ -80,6 +88,7 @@ func Open(log *wal.Log, dir datadir.Dir, keeper *retention.Keeper, logger *slog.
 		return nil, err
 	}
 	h := &Hub{log: log, dir: dir, keeper: keeper, logger: logger, states: states, epoch: time.Now(), runners: map[string]*runner{}}
+	h.tallies = map[string]*tally.Tally{}
 	if h.published, err = datadir.PublishedSources[Status](dir); err != nil {
 		_ = datadir.PublishSources(dir, h.published) // it is only for show: start it anew
 	}
@@ -123,7 +132,7 @@ func Published(dir datadir.Dir, hostAlive bool) ([]Status, error) {
 func halted(statuses []Status) []Status {
 	for i := range statuses {
 		if s := &statuses[i]; s.Phase != sources.PhaseFinished && s.Phase != sources.PhaseFailed {
-			s.Phase, s.LagSeconds, s.Arriving = sources.PhaseStopped, 0, 0
+			s.Phase, s.LagSeconds, s.Arriving, s.Backlog = sources.PhaseStopped, 0, 0, nil
 		}
 	}
 	return statuses
@@ -151,9 +160,12 @@ func (h *Hub) Statuses() []Status {
 }
 
 // Publish shows the sources to other processes.
-func (h *Hub) Publish() error {
+func (h *Hub) Publish() error { return h.publish(false) }
+
+func (h *Hub) publish(last bool) error {
 	h.publishing.Lock()
 	defer h.publishing.Unlock()
+	h.publishTables(last)
 	statuses := h.Statuses()
 	if reflect.DeepEqual(statuses, h.published) {
 		return nil
@@ -174,7 +186,7 @@ func (h *Hub) Saved() uint64 { return h.states.saved.Load() }
 // Close saves and closes. No source may be running.
 func (h *Hub) Close() error {
 	defer h.states.db.Close()
-	return errors.Join(h.Checkpoint(), h.Publish())
+	return errors.Join(h.Checkpoint(), h.publish(true))
 }
 
 // Run runs a source until ctx ends, it finishes, or it fails for good. It also

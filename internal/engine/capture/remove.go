@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/walrill/walrill/internal/engine/datadir"
@@ -74,7 +75,7 @@ func (h *Hub) FinishRemovals(ctx context.Context) error {
 		}
 		h.earlier = slices.DeleteFunc(h.earlier, func(s Status) bool { return s.Name == name })
 		h.mu.Unlock()
-		if err := h.Publish(); err != nil {
+		if err := errors.Join(h.forgetTables(name), h.Publish()); err != nil {
 			return err
 		}
 		if err := h.dir.EndRemoval(name); err != nil {

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
@@ -29,6 +31,7 @@ type runner struct {
 	logger   *slog.Logger
 	waiting  wake.Bell
 	requests requests
+	tally    *tally.Tally
 	arriving atomic.Int64 // the changes in spools
 
 	mayReload atomic.Bool // an operator has consented, and the source has not caught up since
@@ -42,12 +45,16 @@ type runner struct {
 	// The source is behind by lag, plus the time since behindSince unless zero.
 	lag         time.Duration
 	behindSince time.Time
+
+	backlogAt time.Time     // when the status got its Backlog
+	listedIn  sources.Phase // as of the last list of snapshots
 }
 
 func newRunner(h *Hub, name string, source sources.Source, history History) *runner {
 	r := &runner{hub: h, name: name, source: source, history: history, logger: h.logger.With("source", name), waiting: wake.NewBell()}
 	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.PhaseStarting}, NoRefills: !sources.CanRefill(source)}
-	r.behindSince = time.Now()
+	r.behindSince, r.tally = time.Now(), h.tallyOf(name)
+	r.tally.Restart()
 	r.mayReload.Store(h.dir.ReloadAllowed(name))
 	r.requests = requests{runner: r, bell: wake.NewBell()}
 	return r
@@ -120,6 +127,7 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 	offering.Go(func() { r.requests.offer(ctx, s) })
 	offering.Go(func() { r.answer(ctx) })
 	r.update(func() { r.status.HeldBack = nil })
+	r.tally.SetSnapshots(slices.Values([]sources.TableSnapshot(nil)), true)
 	r.askAgain() // the run before may have taken the signal along
 	if err = guardExclusions(r.source, r.hub.dir, r.history, s.onAdmission).Run(ctx, s); errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = fmt.Errorf("the source stopped by itself: %w", err)
@@ -146,6 +154,11 @@ func (r *runner) failed(err error) {
 	r.noteError(err)
 	r.failure, r.status.Error, r.status.Phase = err, r.status.LastError, sources.PhaseRetrying
 	r.status.Retries++
+	r.fallBehind()
+}
+
+// fallBehind has the lag grow until the source next gets anywhere.
+func (r *runner) fallBehind() {
 	if r.behindSince.IsZero() {
 		r.behindSince = time.Now()
 	}
@@ -158,16 +171,31 @@ func (r *runner) progressed() {
 	}
 }
 
+// receiving notes that a large transaction has begun to arrive, which the database
+// committed at when. The source is behind for as long as that takes.
+func (r *runner) receiving(when time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !when.IsZero() && r.behindSince.IsZero() {
+		r.lag, r.behindSince = max(0, time.Since(when)), time.Now()
+	}
+}
+
 // committed counts changes, the last of which the database committed at when.
-func (r *runner) committed(changes int, when time.Time) {
+func (r *runner) committed(changes int, draft *tally.Draft, when time.Time) {
+	if when.IsZero() {
+		r.tally.Commit(draft, time.Now())
+	} else {
+		r.tally.Commit(draft, when)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.status.Changes += uint64(changes)
 	r.progressed()
 	if !when.IsZero() && r.status.Phase == sources.PhaseStreaming {
 		r.lag, r.behindSince = max(0, time.Since(when)), time.Time{}
-	} else if r.behindSince.IsZero() {
-		r.behindSince = time.Now()
+	} else {
+		r.fallBehind()
 	}
 }
 
@@ -179,6 +207,9 @@ func (r *runner) snapshot() Status {
 		lag += time.Since(r.behindSince)
 	}
 	status.LagSeconds, status.Arriving = lag.Round(time.Millisecond).Seconds(), r.arriving.Load()
+	if status.Phase.Ended() || time.Since(r.backlogAt) > backlogKeeps {
+		status.Backlog = nil
+	}
 	if r.paused > 0 {
 		status.Phase = sources.PhasePaused
 	}

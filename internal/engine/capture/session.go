@@ -97,7 +97,7 @@ func (s *session) persist(ctx context.Context, op func() error) error {
 		return err
 	}
 	s.logger.Warn("the source pauses", "error", err)
-	s.update(func() { s.paused++; s.noteError(err) })
+	s.update(func() { s.paused++; s.noteError(err); s.fallBehind() })
 	defer s.update(func() { s.paused-- })
 	for errors.Is(err, wal.ErrFull) {
 		if ended := errors.Join(retry.Sleep(ctx, fullPoll), s.ctx.Err()); ended != nil {

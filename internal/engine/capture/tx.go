@@ -12,6 +12,7 @@ import (
 	"github.com/walrill/walrill/internal/base/contract"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/engine/record"
+	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
@@ -36,6 +37,7 @@ var wholeTxs = sync.Pool{New: func() any { return new(tx) }}
 type encoder struct {
 	record.Encoder
 	state []byte
+	draft tally.Draft
 }
 
 // A tx collects a source's transaction. It becomes one frame if it is small,
@@ -89,6 +91,7 @@ func (t *tx) add(ctx context.Context, changes []event.Change) error {
 			}
 		}
 		t.encoder.Add(&changes[i])
+		t.encoder.draft.Add(&changes[i])
 		if changes[i].Op == event.DDL {
 			t.noteTable(&changes[i])
 		}
@@ -123,6 +126,7 @@ func (t *tx) spill(ctx context.Context, h record.Header) error {
 				return err
 			}
 			s.spools.Store(t, nil)
+			s.receiving(t.when)
 		}
 		if t.encoder.Borrows() {
 			err = t.spool.AppendParts(t.encoder.Size(), t.encoder.Parts)
@@ -169,7 +173,7 @@ func (t *tx) Commit(ctx context.Context, last sources.Batch) (event.Position, er
 		return 0, err
 	}
 	if t.changes > 0 {
-		s.committed(t.changes, t.when)
+		s.committed(t.changes, &t.encoder.draft, t.when)
 	}
 	if handled != nil {
 		s.requests.handle(handled, end)
@@ -206,6 +210,7 @@ func (t *tx) Abort() {
 	t.over = true
 	if e := t.encoder; e != nil && e.Cap()+cap(e.state) <= 2*inMemory {
 		e.Reset()
+		e.draft.Reset()
 		encoders.Put(e)
 	}
 	t.encoder = nil

@@ -9,18 +9,18 @@ import (
 	"github.com/walrill/walrill/wal"
 )
 
-// TimeAfter returns when the first frame after a position was appended, or
-// the zero time if there is none that can be read.
-func TimeAfter(log wal.Readable, after event.Position) time.Time {
+// TimeAfter returns when the first frame after a position was appended, and when
+// its database committed it. A time that cannot be told is zero.
+func TimeAfter(log wal.Readable, after event.Position) (appended, committed time.Time) {
 	r := log.Reader(uint64(after))
 	defer r.Close()
 	var d record.Decoder
 	span, _ := r.Read(1)
 	payload, _ := span.Peek()
 	if _, err := d.Open(payload, span.Start, r); err != nil {
-		return time.Time{}
+		return time.Time{}, time.Time{}
 	}
-	return time.Unix(0, d.Header.Time)
+	return time.Unix(0, d.Header.Time), d.Committed()
 }
 
 // PositionAt returns the position after which come the changes appended at or

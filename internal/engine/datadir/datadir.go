@@ -6,6 +6,7 @@
 //	consumers/NAME.paused an operator has paused all delivery
 //	consumers/NAME.unfilled  a source has refused a refill that it needs
 //	sources/status        what the sources were last doing
+//	sources/NAME.tables   the figures of its tables
 //	sources/NAME@ID       a snapshot request that waits to be taken on
 //	sources/NAME.removed  a source whose state the host has yet to drop
 //	processes/            what each running command reports, and is asked to restart

@@ -93,6 +93,15 @@ func (d *Decoder) optional(flags byte, segment Frames) error {
 	return nil
 }
 
+// Committed returns when its database committed the first transaction of the open
+// record, or the zero time if the record does not say.
+func (d *Decoder) Committed() time.Time {
+	if d.flags&hasFirstTx == 0 {
+		return time.Time{}
+	}
+	return d.readTx(&scanner{buf: d.firstTx}).Time
+}
+
 func (d *Decoder) malformed() error {
 	return fmt.Errorf("%w: the frame at position %d holds a malformed record", format.ErrCorrupt, d.position)
 }
