@@ -9,18 +9,30 @@ import (
 	"github.com/walrill/walrill/wal"
 )
 
+// lookAhead is how many frames with only a state or a notice TimeAfter passes over.
+const lookAhead = 16
+
 // TimeAfter returns when the first frame after a position was appended, and when
-// its database committed it. A time that cannot be told is zero.
+// its database committed the first change. A time that cannot be told is zero.
 func TimeAfter(log wal.Readable, after event.Position) (appended, committed time.Time) {
 	r := log.Reader(uint64(after))
 	defer r.Close()
 	var d record.Decoder
-	span, _ := r.Read(1)
-	payload, _ := span.Peek()
-	if _, err := d.Open(payload, span.Start, r); err != nil {
-		return time.Time{}, time.Time{}
+	for range lookAhead {
+		span, _ := r.Read(1)
+		payload, _ := span.Peek()
+		changes, err := d.Open(payload, span.Start, r)
+		if err != nil {
+			break
+		}
+		if appended.IsZero() {
+			appended = time.Unix(0, d.Header.Time)
+		}
+		if changes > 0 {
+			return appended, d.Committed()
+		}
 	}
-	return time.Unix(0, d.Header.Time), d.Committed()
+	return appended, time.Time{}
 }
 
 // PositionAt returns the position after which come the changes appended at or
