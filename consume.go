@@ -23,6 +23,7 @@ type delivery struct {
 	*cdcworker.Worker
 	latency latency.Recorder
 	lag     latency.LagRecorder
+	fill    *cdcworker.Fill // or nil
 	ended   atomic.Bool
 	failure error // what ended it, other than a context; set before ended
 }
@@ -33,13 +34,21 @@ type delivery struct {
 // or at Until, and otherwise what made it give up.
 //
 // The name holds the log back from its first use until RemoveConsumer.
-func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...ConsumeOption) (err error) {
+func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...ConsumeOption) error {
+	return e.consume(ctx, name, c, opts, func() {})
+}
+
+// consume calls enrolled once Shutdown would wait for the consumer.
+func (e *Engine) consume(ctx context.Context, name string, c Consumer, opts []ConsumeOption, enrolled func()) (err error) {
 	d := new(delivery)
 	config := configure(cdcworker.Config{
 		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: metastore.Store(e.dir), Crew: e.crew,
 		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe, OnCommit: d.lag.Observe,
 	}, opts)
 	config.Logger = cmp.Or(config.Logger, e.opts.Logger)
+	if d.fill = config.Fill; d.fill != nil {
+		d.fill.Ask = e.sources.Fill
+	}
 	if d.Worker, err = cdcworker.New(config); err != nil {
 		return err
 	}
@@ -51,6 +60,7 @@ func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...C
 	if err := e.enrol(name, d); err != nil {
 		return err
 	}
+	enrolled()
 	defer func() {
 		if ctx.Err() == nil {
 			d.failure = err
@@ -184,6 +194,9 @@ func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
 	c, _ := metastore.Store(e.dir).Consumer(name) // at 0 if there is none yet
 	if c.Resumes && !patient && c.Mode != ModeBackup && c.Mode != ModeActive && (d == nil || !d.Resumed()) {
 		return 0, false
+	}
+	if d != nil {
+		return d.IfFilled(c.Position), false
 	}
 	return c.Position, false
 }

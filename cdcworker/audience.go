@@ -1,6 +1,8 @@
 package cdcworker
 
 import (
+	"slices"
+
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/engine/record"
@@ -8,15 +10,24 @@ import (
 
 // An audience is whoever a feed is for. The zero value gets rows, and no refill's.
 type audience struct {
-	consumer string // whose refills pass
-	schemas  bool   // the events about tables pass
+	consumer string   // whose refills pass
+	schemas  bool     // the events about tables pass
+	sources  []string // whose records alone pass, unless nil
 }
 
 // everybody is no consumer's name, and stands for all.
 const everybody = "*"
 
 func (c *Config) audience() audience {
-	return audience{c.Name, c.SchemaChanges || consumer.FollowsSchema(c.Consumer)}
+	a := audience{consumer: c.Name, schemas: c.SchemaChanges || consumer.FollowsSchema(c.Consumer)}
+	if c.Fill != nil {
+		a.sources = c.Fill.Sources
+	}
+	return a
+}
+
+func (a audience) hears(source string) bool {
+	return a.sources == nil || slices.Contains(a.sources, source)
 }
 
 func (a audience) gets(e *event.Event) bool {

@@ -55,6 +55,8 @@ type Config struct {
 	// StartChosen says that a StartAt of 0 is meant. Otherwise a consumer that finds
 	// the log's beginning deleted starts at its end, with a refill.
 	StartChosen bool
+	// Fill, if set, has a host's consumer filled at the start of each turn.
+	Fill *Fill
 	// SchemaChanges delivers the events about tables, as if the consumer had asked.
 	SchemaChanges bool
 	// Until is the position, or Newest, at which Run returns. The default is none.
@@ -141,8 +143,18 @@ func (c *Config) validate() error {
 		problem = "RetryFor and MaxAttempts must not be negative; 0 sets no limit"
 	case !slices.Contains([]Overflow{OverflowFiles, OverflowBackup, OverflowAlwaysFiles}, c.OnOverflow):
 		problem = fmt.Sprintf("OnOverflow is %q; use OverflowFiles, OverflowBackup or OverflowAlwaysFiles", c.OnOverflow)
-	default:
+	case c.Fill == nil:
 		return datadir.CheckName(c.Name)
+	case c.Role != RoleHost || c.StartChosen:
+		problem = "FillAtStart is for Consume alone, and goes with no StartAt"
+	case len(c.Fill.Sources) == 0:
+		problem = "FillAtStart names no source; give it the names that Capture has"
+	default:
+		err := datadir.CheckName(c.Name)
+		for _, source := range c.Fill.Sources {
+			err = cmp.Or(err, datadir.CheckName(source))
+		}
+		return err
 	}
 	return fmt.Errorf("%w: %s", ErrInvalidOption, problem)
 }

@@ -77,6 +77,8 @@ func (t *turn) attempt(ctx context.Context) (done bool, err error) {
 			return true, t.flushAndAnchor(ctx)
 		case ctx.Err() != nil:
 			return false, t.windDown(ctx)
+		case t.fillFailure() != nil:
+			return false, t.fillFailure()
 		case mode == metastore.ModeStopped && !f.txOpen:
 			return false, t.flushAndAnchor(ctx)
 		}

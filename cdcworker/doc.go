@@ -16,6 +16,7 @@
 // destination may ask of the worker, and wrappers.go what follows from other filters.
 // pace.go lets a destination put its flushes off.
 // replace.go lets a running process put one worker in the place of another.
+// fill.go is for a consumer that starts each turn with nothing.
 //
 // A turn keeps three positions in order:
 //

@@ -139,6 +139,11 @@ func (f *feed) readSize() int {
 
 // take adds the decoder's open record to b.
 func (f *feed) take(b *batch, end event.Position) (err error) {
+	h := &f.decoder.Header
+	if !f.hears(h.Source) {
+		f.position, f.txOpen, f.veiled = end, h.Continues, false
+		return nil
+	}
 	from := len(f.events)
 	if f.events, err = f.decoder.Events(f.events, end, f.history); err != nil {
 		return err
@@ -153,7 +158,6 @@ func (f *feed) take(b *batch, end event.Position) (err error) {
 		}
 		f.events = f.events[seen:]
 	}
-	h := &f.decoder.Header
 	if b.oldest == 0 {
 		b.oldest = h.Time
 	}
@@ -169,7 +173,7 @@ func (f *feed) take(b *batch, end event.Position) (err error) {
 // takeSingles adds the records of one plain change that come next to b, as take
 // would, and reports whether there were any.
 func (f *feed) takeSingles(b *batch, until event.Position) bool {
-	if event.Position(f.span.Start) < f.position {
+	if event.Position(f.span.Start) < f.position || f.sources != nil {
 		return false
 	}
 	events, span, from := f.events[:min(cap(f.events), f.maxEvents)], f.span, len(f.events)

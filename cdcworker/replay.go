@@ -58,7 +58,7 @@ func (r Reading) read(ctx context.Context, log wal.Readable, after event.Positio
 		until = never
 	}
 	f := newFeed(log, after, new(Config{}.withDefaults()))
-	f.audience = audience{r.consumer, r.SchemaChanges}
+	f.audience = audience{consumer: r.consumer, schemas: r.SchemaChanges}
 	defer f.reader.Close()
 	defer context.AfterFunc(ctx, f.reader.Interrupt)()
 	for ctx.Err() == nil && !f.reached(until) {

@@ -30,6 +30,9 @@ func (t *turn) resume(ctx context.Context) error {
 	if err := t.standTrial(ctx, stored, steps); err != nil {
 		return err
 	}
+	if err := t.beginFill(ctx, steps); err != nil {
+		return err
+	}
 	was := t.status(0)
 	if !t.pinned || was.Moved || was.Resumes != t.resumes || t.resumes && stored != was.Stored {
 		err = t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) error { return t.reconcile(c, stored, layout) })

@@ -54,6 +54,7 @@ type turn struct {
 
 	courier
 	deliverer deliverer
+	filler    filler
 	holders   wrapping.Holders // shared with the consumer's wrappers
 }
 
@@ -61,6 +62,7 @@ type turn struct {
 func newTurn(w *Worker, db *metastore.ConsumerDB, saved *metastore.Consumer) *turn {
 	t := &turn{Worker: w, db: db, leave: wake.NewBell(), beat: wake.NewBell(), nudge: wake.NewBell()}
 	t.state = metastore.Consumer{Name: w.cfg.Name, Mode: metastore.ModeStopped}
+	w.filled.Store(nil)
 	if saved != nil {
 		t.state, t.saved, t.pinned = *saved, *saved, true
 	}
@@ -91,6 +93,7 @@ func (t *turn) serve(ctx context.Context) (done bool, err error) {
 	supervisor.Go(func() { t.supervise(watching) })
 	// Deferred, so that a callback which ends its goroutine leaves nothing behind.
 	defer func() {
+		t.filler.stop()
 		stopWatching()
 		supervisor.Wait()
 		if saveErr := t.finish(ctx, done, err); saveErr != nil {

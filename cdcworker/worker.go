@@ -43,6 +43,7 @@ type Worker struct {
 	resumed   atomic.Bool // it has been seen where the consumer stands
 	listed    atomic.Bool // in its crew's roster
 	turn      atomic.Pointer[turn]
+	filled    atomic.Pointer[fillOutcome] // of the latest turn, once it has one
 
 	// Set by Run.
 	log     wal.Readable
@@ -95,6 +96,9 @@ func (w *Worker) Run(ctx context.Context, log wal.Readable) error {
 	}
 	if err == nil && w.unfilled && !w.draining.Load() {
 		return ErrRefillPending
+	}
+	if _, held := w.FillEnd(); err == nil && !w.draining.Load() {
+		return held
 	}
 	return w.offerRefill(err)
 }
@@ -230,7 +234,14 @@ func (w *Worker) step(position event.Position) machine {
 	return w.machine
 }
 
-func (w *Worker) stop() event.Position { return event.Position(w.until.Load()) }
+// stop returns where Run is to return. Only a drain cuts a fill short.
+func (w *Worker) stop() event.Position {
+	until := event.Position(w.until.Load())
+	if end, _ := w.FillEnd(); end > until && !w.draining.Load() {
+		return end
+	}
+	return until
+}
 
 func (w *Worker) stopAt(p event.Position) {
 	for until := w.until.Load(); uint64(p) < until && !w.until.CompareAndSwap(until, uint64(p)); {
@@ -258,7 +269,7 @@ func (w *Worker) Handled() (event.Position, bool) {
 	if !w.Resumed() {
 		return 0, true
 	}
-	return event.Position(t.handled.Load()), true
+	return w.IfFilled(event.Position(t.handled.Load())), true
 }
 
 // Resumed reports whether the consumer has said where it stands, or cannot.

@@ -48,6 +48,18 @@ func (c *Cache[K, V]) Run(ctx context.Context, eng *walrill.Engine, name string)
 	return err
 }
 
+// Task returns Run under that name, for Engine.Run.
+func (c *Cache[K, V]) Task(name string) walrill.Task { return task[K, V]{c, name} }
+
+type task[K comparable, V any] struct {
+	cache *Cache[K, V]
+	name  string
+}
+
+func (t task[K, V]) Run(ctx context.Context, eng *walrill.Engine) error {
+	return t.cache.Run(ctx, eng, t.name)
+}
+
 // heldPoll is how often a cache that is bypassed for a held table looks again.
 const heldPoll = time.Second
 

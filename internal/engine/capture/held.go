@@ -34,11 +34,13 @@ func (s *session) HoldBack(table string, cause error) {
 	}
 }
 
-// heldBack returns ErrHeldBack with the tables and their causes, or nil.
-func (r *runner) heldBack() error {
+// heldBack returns ErrHeldBack with the tables and their causes, or nil. Patterns narrow it.
+func (r *runner) heldBack(patterns ...string) error {
 	var lines []string
 	for _, h := range r.snapshot().HeldBack {
-		lines = append(lines, h.String())
+		if sources.Tables(patterns).Match(h.Table) {
+			lines = append(lines, h.String())
+		}
 	}
 	if lines == nil {
 		return nil
