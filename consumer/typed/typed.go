@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/codec/jsonx"
 	"github.com/walrill/walrill/internal/codec/rowkey"
+	"github.com/walrill/walrill/internal/codec/rowstruct"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -51,6 +52,7 @@ type handler[T any] struct {
 	f       func(context.Context, Change[T]) error
 	load    func(context.Context, *T) (*T, error)
 	partial bool
+	rows    *rowstruct.Decoder[T]
 }
 
 // On returns a Handler that calls f for each change of the tables that a name
@@ -61,7 +63,7 @@ type handler[T any] struct {
 // comes with a Delete of the old one. One that lacks a value which T has a field
 // for is a fatal error, unless an option says what to do.
 func On[T any](table string, f func(context.Context, Change[T]) error, options ...Option[T]) Handler {
-	h := &handler[T]{f: f}
+	h := &handler[T]{f: f, rows: rowstruct.New[T]()}
 	for _, option := range options {
 		option(h)
 	}
@@ -70,70 +72,78 @@ func On[T any](table string, f func(context.Context, Change[T]) error, options .
 
 func (h *handler[T]) handle(ctx context.Context, e *event.Event) error {
 	if h.partial {
-		return h.call(ctx, *e)
+		return h.call(ctx, step[T]{Event: *e})
 	}
-	whole, loaded, err := h.complete(ctx, *e)
+	whole, err := h.complete(ctx, *e)
 	if err != nil {
 		return err
 	}
-	calls := make([]event.Event, 0, 2)
+	steps := make([]step[T], 0, 2)
 	if whole != nil {
-		calls = append(calls, *whole)
+		steps = append(steps, *whole)
 	}
 	if rowkey.Moved(&e.Change) {
 		old := *e
 		old.Op, old.Key, old.After, old.Unchanged, old.Verbatim = event.Delete, rowkey.Old(&e.Change), nil, nil, nil
 		// The old row goes first, to free its unique values, unless a second
 		// delivery would need it.
-		if calls = append(calls, old); whole != nil && !loaded {
-			calls[0], calls[1] = calls[1], calls[0]
+		if steps = append(steps, step[T]{Event: old}); whole != nil && whole.held == nil {
+			steps[0], steps[1] = steps[1], steps[0]
 		}
 	}
-	for i, call := range calls {
-		call.TxEnd = e.TxEnd && i == len(calls)-1
-		if err := h.call(ctx, call); err != nil {
+	for i, s := range steps {
+		s.TxEnd = e.TxEnd && i == len(steps)-1
+		if err := h.call(ctx, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (h *handler[T]) call(ctx context.Context, e event.Event) (err error) {
-	c := Change[T]{Event: e}
-	if c.Before, err = decode[T](&e, e.Before); err != nil {
+// A step is one call of a handler.
+type step[T any] struct {
+	event.Event
+	// held, if it was loaded, has the values of the columns that are missing from After.
+	held    *T
+	missing []string
+}
+
+func (h *handler[T]) call(ctx context.Context, s step[T]) (err error) {
+	c := Change[T]{Event: s.Event}
+	if c.Before, err = h.decode(&s.Event, rowstruct.Of(&s.Change, event.ImageBefore)); err != nil {
 		return err
 	}
-	if c.After, err = decode[T](&e, e.After); err != nil {
+	if after := rowstruct.Of(&s.Change, event.ImageAfter); s.held == nil {
+		c.After, err = h.decode(&s.Event, after)
+	} else {
+		c.After = new(T)
+		err = misfit[T](&s.Event, h.rows.DecodeOver(c.After, after, s.held, s.missing))
+	}
+	if err != nil {
 		return err
 	}
-	if bytes.HasPrefix(e.Key, []byte("{")) && json.Valid(e.Key) {
-		if c.Key, err = decode[T](&e, e.Key); err != nil {
+	if bytes.HasPrefix(s.Key, []byte("{")) && json.Valid(s.Key) {
+		if c.Key, err = h.decode(&s.Event, rowstruct.Of(&s.Change, event.ImageKey)); err != nil {
 			return err
 		}
 	}
 	return h.f(ctx, c)
 }
 
-// decode does not pass on encoding/json's errors, which quote values.
-func decode[T any](e *event.Event, row []byte) (to *T, err error) {
-	if len(row) == 0 || fits(row, &to) {
-		return to, nil
+// decode returns nil for an image that e lacks.
+func (h *handler[T]) decode(e *event.Event, row rowstruct.Row) (*T, error) {
+	if len(row.JSON) == 0 || jsonx.IsNull(bytes.TrimSpace(row.JSON)) {
+		return nil, nil
 	}
-	problem := errors.New("it is not JSON of that form")
-	_ = jsonx.Fields(row, func(name, value []byte) error { // what is no object has no column to blame
-		if !fits(withField([]byte("{}"), name, value), new(*T)) {
-			problem = fmt.Errorf("its field for column %q cannot take the value", name)
-			return problem
-		}
-		return nil
-	})
-	return nil, consumer.Permanent(fmt.Errorf("the row at %d of table %q does not fit %T: %w", e.Position, e.Table, to, problem))
+	to := new(T)
+	return to, misfit[T](e, h.rows.Decode(to, row))
 }
 
-func fits[T any](row []byte, to **T) bool {
-	d := json.NewDecoder(bytes.NewReader(row))
-	d.UseNumber()
-	return d.Decode(to) == nil && len(bytes.TrimSpace(row[d.InputOffset():])) == 0
+func misfit[T any](e *event.Event, problem error) error {
+	if problem == nil {
+		return nil
+	}
+	return consumer.Permanent(fmt.Errorf("the row at %d of table %q does not fit %s: %w", e.Position, e.Table, reflect.TypeFor[T](), problem))
 }
 
 // Consumer gives each event, in order, to the first handler that selects its

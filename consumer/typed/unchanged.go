@@ -1,59 +1,48 @@
 package typed
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/codec/jsonx"
 	"github.com/walrill/walrill/internal/codec/rowkey"
+	"github.com/walrill/walrill/internal/codec/rowstruct"
 )
 
-// complete returns e with the values that After lacks and T needs, and whether
-// they were loaded. It returns nil for an update of a row that is not there.
-func (h *handler[T]) complete(ctx context.Context, e event.Event) (_ *event.Event, loaded bool, err error) {
-	var missing []string
+// complete returns e with the values that After lacks and T needs. It returns nil
+// for an update of a row that is not there.
+func (h *handler[T]) complete(ctx context.Context, e event.Event) (_ *step[T], err error) {
+	s := &step[T]{Event: e}
 	for _, column := range e.Unchanged {
 		if old := rowkey.Field(e.Before, []byte(column)); old != nil {
-			e.After = withField(e.After, []byte(column), old)
-		} else if takes[T](column) {
-			missing = append(missing, column)
+			s.After = rowstruct.WithField(s.After, []byte(column), old)
+		} else if h.rows.Takes(e.Schema, column) {
+			s.missing = append(s.missing, column)
 		}
 	}
-	if len(missing) == 0 {
-		return &e, false, nil
+	if len(s.missing) == 0 {
+		return s, nil
 	}
 	if h.load == nil {
-		return nil, false, consumer.Fatal(fmt.Errorf("the update at %d of table %q leaves out the unchanged columns %q, which would be blank in %T; "+
-			"give typed.On the option typed.Load, or typed.Partial if the handler reads Unchanged", e.Position, e.Table, missing, new(T)))
+		return nil, consumer.Fatal(fmt.Errorf("the update at %d of table %q leaves out the unchanged columns %q, which would be blank in %T; "+
+			"give typed.On the option typed.Load, or typed.Partial if the handler reads Unchanged", e.Position, e.Table, s.missing, new(T)))
 	}
-	held, err := h.held(ctx, &e)
-	if held == nil {
-		return nil, false, err
+	if s.held, err = h.held(ctx, &e); s.held == nil {
+		return nil, err
 	}
-	err = jsonx.Fields(held, func(name, value []byte) error {
-		// As encoding/json matches them.
-		if slices.ContainsFunc(missing, func(column string) bool { return bytes.EqualFold([]byte(column), name) }) {
-			e.After = withField(e.After, name, value)
-		}
-		return nil
-	})
-	return &e, true, consumer.Fatal(err)
+	return s, nil
 }
 
-// held loads e's row, as JSON. A row that moves is under its new key already if
-// the event is delivered again.
-func (h *handler[T]) held(ctx context.Context, e *event.Event) ([]byte, error) {
+// held loads e's row. A row that moves is under its new key already if the event
+// is delivered again.
+func (h *handler[T]) held(ctx context.Context, e *event.Event) (*T, error) {
 	keys := [][]byte{e.Key}
 	if rowkey.Moved(&e.Change) {
 		keys = append(keys, rowkey.Old(&e.Change))
 	}
 	for _, image := range keys {
-		key, err := decode[T](e, image)
+		key, err := h.decode(e, rowstruct.Row{JSON: image, Schema: e.Schema})
 		if err != nil {
 			return nil, err
 		}
@@ -64,32 +53,9 @@ func (h *handler[T]) held(ctx context.Context, e *event.Event) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if row == nil {
-			continue
+		if row != nil {
+			return row, nil
 		}
-		text, err := json.Marshal(row)
-		if err != nil {
-			return nil, consumer.Permanent(fmt.Errorf("the %T that was loaded for the update at %d cannot be written as JSON", row, e.Position))
-		}
-		return text, nil
 	}
 	return nil, nil
-}
-
-// takes reports whether decoding into a T has a use for a column.
-func takes[T any](column string) bool {
-	probe := withField([]byte("{}"), []byte(column), []byte("null"))
-	strict := json.NewDecoder(bytes.NewReader(probe))
-	strict.DisallowUnknownFields()
-	return strict.Decode(new(T)) == nil || json.Unmarshal(probe, new(T)) != nil
-}
-
-// withField returns a copy of a JSON object with one more field.
-func withField(object, name, value []byte) []byte {
-	open := bytes.TrimSpace(bytes.TrimSuffix(bytes.TrimSpace(object), []byte("}")))
-	b := slices.Clip(open)
-	if len(open) > 1 {
-		b = append(b, ',')
-	}
-	return append(append(append(jsonx.AppendString(b, name), ':'), value...), '}')
 }
