@@ -27,7 +27,7 @@ var layers = map[string]layer{
 	"sources": contractLayer, "consumer": contractLayer,
 	"internal/sourcekit": kitLayer, "internal/sinkkit": kitLayer, "internal/conn": kitLayer, "bucket/s3bucket": kitLayer,
 	".": engineLayer, "ringbuf": engineLayer, "wal": engineLayer, "metastore": engineLayer, "cdcworker": engineLayer, "internal/engine": engineLayer,
-	"internal/jobs": jobLayer, "metrics": jobLayer, "monitor": jobLayer, "consumer/cache": jobLayer,
+	"internal/jobs": jobLayer, "metrics": jobLayer, "monitor": jobLayer, "consumer/cache": jobLayer, "consumer/live": jobLayer,
 	"cmd": commandLayer, "internal/cli": commandLayer, "examples": commandLayer,
 	"internal/testing": testLayer, "internal/cmd": testLayer, "sources/sourcetest": testLayer, "consumer/consumertest": testLayer,
 }
