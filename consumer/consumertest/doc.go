@@ -1,7 +1,15 @@
-// Package consumertest is the contract suite for destinations, Walrill's own
-// and yours.
+// Package consumertest tests consumers, with no engine and no database.
 //
-// It plays the engine. It delivers a seeded history of transactions, moves the
+// A [Feed] delivers changes that you make with a [Table]:
+//
+//	orders := consumertest.Table{Name: "public.orders", Key: []string{"id"}}
+//	feed := consumertest.NewFeed(t, c)
+//	err := feed.Commit(orders.Insert(`{"id":7,"total":12.50}`), orders.Delete(`{"id":3}`))
+//
+// # The contract suite
+//
+// [Run] is for destinations, Walrill's own and yours. It plays the engine.
+// It delivers a seeded history of transactions, moves the
 // batch boundaries, overwrites every buffer after the call, cancels calls,
 // kills the consumer, hands over to another and back, and cuts the target off.
 // Whatever happens, the target must end up complete, in order and, where that
