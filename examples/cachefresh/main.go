@@ -1,43 +1,55 @@
-// Cachefresh keeps a read-through cache fresh from a change feed. The store
-// here is a map that reports its own writes. For a database, run Capture and
-// set the cache's Source in place of the Append.
+// Cachefresh keeps a table in memory, and fresh, whoever writes to it.
 package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log"
 	"os"
-	"sync"
+	"path/filepath"
+
+	_ "github.com/ncruces/go-sqlite3/driver" // any driver can write the file
 
 	"github.com/walrill/walrill"
-	"github.com/walrill/walrill/consumer/cache"
-	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/consumer/live"
+	"github.com/walrill/walrill/sources/sqlite"
 )
 
-type store struct {
-	feed   *walrill.Engine
-	mu     sync.Mutex
-	prices map[string]int
-}
-
-func (s *store) price(_ context.Context, item string) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.prices[item], nil
-}
-
-// setPrice holds the lock across both steps, so that a load which follows the
-// change cannot find the old price.
-func (s *store) setPrice(ctx context.Context, item string, cents int) (walrill.Position, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	position, err := s.feed.Append(ctx, walrill.Change{Op: walrill.Update, Table: "prices", Key: []byte(item)})
-	if err == nil {
-		s.prices[item] = cents
+func run(ctx context.Context, dir string) error {
+	path := filepath.Join(dir, "shop.db")
+	if err := write(ctx, path, "PRAGMA journal_mode = WAL; CREATE TABLE prices (item TEXT PRIMARY KEY, cents INT)"); err != nil {
+		return err
 	}
-	return position, err
+	eng, err := walrill.Open(filepath.Join(dir, "data"), walrill.Options{})
+	if err != nil {
+		return err
+	}
+	prices := live.New[string, struct{ Cents int }](live.Config{Source: "shop", Table: "prices"})
+	return eng.Run(ctx, walrill.Capturing("shop", sqlite.New(sqlite.Config{URL: "sqlite:" + path})), prices, walrill.Main(func(ctx context.Context) error {
+		for _, cents := range []int{420, 450, 399} {
+			if err := errors.Join(write(ctx, path, "REPLACE INTO prices VALUES ('tea', ?)", cents), prices.Sync(ctx)); err != nil {
+				return err
+			}
+			tea, _, err := prices.Get("tea")
+			if err != nil {
+				return err
+			}
+			fmt.Println("tea costs", tea.Cents)
+		}
+		return nil
+	}))
+}
+
+// write stands for any program that changes the database.
+func write(ctx context.Context, path, statement string, args ...any) error {
+	db, err := sql.Open("sqlite3", path)
+	if err != nil {
+		return err
+	}
+	_, err = db.ExecContext(ctx, statement, args...)
+	return errors.Join(err, db.Close())
 }
 
 func main() {
@@ -48,38 +60,4 @@ func main() {
 	if err := errors.Join(run(context.Background(), dir), os.RemoveAll(dir)); err != nil {
 		log.Fatal(err)
 	}
-}
-
-func run(ctx context.Context, dir string) error {
-	eng, err := walrill.Open(dir, walrill.Options{})
-	if err != nil {
-		return err
-	}
-	defer eng.Close()
-	db := &store{feed: eng, prices: map[string]int{}}
-
-	prices, err := cache.New(cache.Config[string, int]{Tables: sources.Tables{"prices"}, Load: db.price})
-	if err != nil {
-		return err
-	}
-	defer prices.Close()
-	stopped := make(chan error, 1)
-	go func() { stopped <- prices.Run(ctx, eng, "price-cache") }()
-
-	for _, cents := range []int{420, 450, 399} {
-		position, err := db.setPrice(ctx, "tea", cents)
-		if err != nil {
-			return err
-		}
-		// From here on, no Get returns an older price.
-		if err := eng.Wait(ctx, "price-cache", position); err != nil {
-			return err
-		}
-		got, err := prices.Get(ctx, "tea")
-		if err != nil {
-			return err
-		}
-		fmt.Println("tea costs", got)
-	}
-	return errors.Join(eng.Shutdown(ctx), <-stopped)
 }

@@ -104,17 +104,14 @@ func capture(ctx context.Context, dir string, source walrill.Source) error {
 	if err != nil {
 		return err
 	}
-	defer eng.Close()
-	stopped := make(chan error, 1)
-	go func() { stopped <- eng.Capture(ctx, "access", source) }()
-	if _, err := eng.WaitSource(ctx, "access"); err != nil {
-		return err
-	}
 	printer := walrill.ConsumerFunc(func(_ context.Context, events []walrill.Event) error {
 		for _, e := range events {
 			fmt.Printf("%v %s %s\n", e.Op, e.Table, e.After)
 		}
 		return nil
 	})
-	return errors.Join(eng.Consume(ctx, "printer", printer, walrill.UntilEnd()), eng.Shutdown(ctx), <-stopped)
+	return eng.Run(ctx, walrill.Capturing("access", source), walrill.Consuming("printer", printer), walrill.Main(func(ctx context.Context) error {
+		_, err := eng.WaitSource(ctx, "access")
+		return err
+	}))
 }

@@ -44,15 +44,17 @@ func serve(ctx context.Context, dir string, orders ...order) error {
 	if err != nil {
 		return err
 	}
-	defer eng.Close()
-
 	mailer := typed.Consumer(typed.On("orders", func(_ context.Context, c typed.Change[order]) error {
 		fmt.Printf("receipt for order %d: %s, %d cents\n", c.After.ID, c.After.Item, c.After.Cents)
 		return nil
 	}))
-	stopped := make(chan error, 1)
-	go func() { stopped <- eng.Consume(ctx, "mailer", mailer) }()
+	return eng.Run(ctx,
+		walrill.Consuming("mailer", mailer),
+		walrill.Main(func(ctx context.Context) error { return place(ctx, eng, orders) }),
+	)
+}
 
+func place(ctx context.Context, eng *walrill.Engine, orders []order) error {
 	for _, o := range orders {
 		row, err := json.Marshal(o)
 		if err != nil {
@@ -70,5 +72,5 @@ func serve(ctx context.Context, dir string, orders ...order) error {
 			return err
 		}
 	}
-	return errors.Join(eng.Shutdown(ctx), <-stopped)
+	return nil
 }

@@ -85,18 +85,17 @@ func run(ctx context.Context, url, dir string, out io.Writer) (err error) {
 	if s.feed, err = walrill.Open(filepath.Join(dir, "data"), walrill.Options{}); err != nil {
 		return err
 	}
-	defer s.feed.Close()
 
 	// A service keeps its directory and its slot, and goes on from there at its next start.
 	source := postgres.New(postgres.Config{URL: url, Tables: sources.Tables{"replica_prices"}, Slot: postgres.SlotName(s.feed.Stats().ID, "shop")})
 	sink := sqlitesink.New(sqlitesink.Config{URL: "sqlite:" + path, Name: "replica"})
-	stopped := make(chan error, 2)
-	go func() { stopped <- s.feed.Capture(ctx, "shop", source) }()
-	go func() { stopped <- s.feed.Consume(ctx, "replica", sink) }()
-
-	err = errors.Join(s.serve(ctx, out), s.feed.Shutdown(ctx), <-stopped, <-stopped, sink.Close())
+	err = s.feed.Run(ctx,
+		walrill.Capturing("shop", source),
+		walrill.Consuming("replica", sink),
+		walrill.Main(func(ctx context.Context) error { return s.serve(ctx, out) }),
+	)
 	_, removed := source.Remove(ctx)
-	return errors.Join(err, removed)
+	return errors.Join(err, sink.Close(), removed)
 }
 
 func (s *service) serve(ctx context.Context, out io.Writer) error {
