@@ -4,9 +4,12 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"time"
 
+	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 )
 
@@ -25,13 +28,22 @@ func (s *Sink) commit(cursor event.Cursor, p pending) (err error) {
 	if err := s.checkMark(f); err != nil {
 		return err
 	}
-	if s.journal.last.Cursor == "" && info.Size() > 0 {
-		if err := s.checkFirst(f, info.Size(), p); err != nil {
-			return err
-		}
+	switch {
+	case info.Size() == 0:
+		s.journal.since = time.Time{}
+	case s.packer != nil:
+		err = s.checkPacked(f)
+	case s.journal.last.Cursor == "":
+		err = s.checkFirst(f, info.Size(), p)
+	}
+	if err != nil {
+		return err
+	}
+	if s.journal.since.IsZero() {
+		s.journal.since = time.Now()
 	}
 	p.Inode, p.Offset, p.Lead = inode(info), info.Size(), 0
-	if p.Offset > 0 {
+	if p.Offset > 0 && s.packer == nil {
 		var last [1]byte
 		if _, err := f.ReadAt(last[:], p.Offset-1); err != nil {
 			return err
@@ -116,6 +128,11 @@ func (s *Sink) fix() (err error) {
 	tail, err := compare(io.NewSectionReader(f, p.Offset, max(0, info.Size()-p.Offset)), j.lines(p.From-p.Lead, p.Size))
 	if err != nil {
 		return err
+	}
+	if tail.foreign && s.packer != nil {
+		if tail.lines = tail.same; p.From+tail.same < p.Size {
+			return consumer.Fatal(fmt.Errorf("another program has appended after a crash, and it may not be readable past byte %d; cut it to that length", p.Offset))
+		}
 	}
 	if tail.foreign || tail.same == 0 && info.Size() <= p.Offset {
 		p.From += max(0, tail.lines-p.Lead)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/base/params"
@@ -12,7 +13,8 @@ import (
 
 // Config says where and how to write.
 type Config struct {
-	// Path is the file. It and its directories are made if missing.
+	// Path is the file. It and its directories are made if missing. A name that
+	// ends in .gz or .zst gets its lines compressed with gzip or zstd.
 	Path string
 	// URL, in place of Path, is file:PATH or file:///PATH. The path is taken
 	// as it stands, without percent-decoding, up to the first question mark.
@@ -22,6 +24,11 @@ type Config struct {
 	// Rotated (rotated) says that the file is removed, emptied or compressed on
 	// purpose, so lines go on in a new one. Renaming it needs no such word.
 	Rotated bool
+	// RollBytes (roll_bytes) and RollInterval (roll_interval) end the file once it is
+	// that large, or its first line that old. It gets the time in its name, and lines
+	// go on in a new one. By default it never ends.
+	RollBytes    int64
+	RollInterval time.Duration
 }
 
 // Validate reports a mistake in c, without I/O.
@@ -50,12 +57,17 @@ func (c *Config) path() (string, error) {
 		var rotated bool
 		q.Bool("rotated", &rotated)
 		c.Rotated = c.Rotated || rotated
+		params.Fill(q.Size, "roll_bytes", &c.RollBytes)
+		params.Fill(q.Duration, "roll_interval", &c.RollInterval)
 		if err := q.Err(); err != nil {
 			return "", fmt.Errorf("file %s: %w", path, err)
 		}
 	}
 	if path == "" || strings.HasSuffix(path, "/") {
 		return "", errors.New("file: no file is named; write it like file:events.jsonl")
+	}
+	if c.RollBytes < 0 || c.RollInterval < 0 {
+		return "", fmt.Errorf("file %s: RollBytes and RollInterval must not be negative; 0 means never", path)
 	}
 	return path, checkExtension(path, c.Format)
 }

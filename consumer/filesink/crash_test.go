@@ -26,6 +26,9 @@ type diskFile struct {
 }
 
 func (d *disk) open(path string, flag int) (file, error) {
+	if _, err := os.Stat(path); err != nil {
+		delete(d.synced, path) // it has rolled
+	}
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|flag, 0o600)
 	if _, known := d.synced[path]; !known {
 		d.synced[path] = read(d.t, path)
@@ -68,7 +71,10 @@ func (f diskFile) Sync() error {
 // not written reads as zeros.
 func (d *disk) cutPower() {
 	for path, old := range d.synced {
-		now := []byte(read(d.t, path))
+		now, err := os.ReadFile(path)
+		if err != nil {
+			continue // it has rolled
+		}
 		if grown := len(now) - len(old); grown > 0 && d.rand.IntN(2) == 0 {
 			now = now[:len(old)+d.rand.IntN(grown)]
 		}

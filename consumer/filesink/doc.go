@@ -10,6 +10,9 @@
 // The journal also remembers how the file ended. If that is neither in the file
 // nor in a renamed one, lines were lost, and the sink stops.
 //
+// A compressed file is a row of pieces that each stand alone. They pass through the
+// journal as lines do. To roll a file is to forget how it ended, and rename it.
+//
 // # The journal
 //
 //	0      record, if its sequence number is even

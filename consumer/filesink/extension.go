@@ -8,6 +8,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/internal/codec/dbz"
+	"github.com/walrill/walrill/internal/codec/packed"
 )
 
 const (
@@ -25,9 +26,17 @@ func checkExtension(path string, format consumer.Format) error {
 	case nil, consumer.JSON, *consumer.JSON, *dbz.Encoder:
 		refused, writes = refused+" "+textExtensions, "JSON lines"
 	}
-	extension := strings.TrimPrefix(filepath.Ext(path), ".")
+	inner := path
+	if packed.For(path) != nil {
+		inner = strings.TrimSuffix(path, filepath.Ext(path))
+	}
+	extension := strings.TrimPrefix(filepath.Ext(inner), ".")
 	if !slices.Contains(strings.Fields(refused), strings.ToLower(extension)) {
 		return nil
 	}
-	return fmt.Errorf("file %s: its name promises the %s format, and it would get %s; end the name in .jsonl", path, strings.ToLower(extension), writes)
+	remedy := "end the name in .jsonl, .jsonl.gz or .jsonl.zst"
+	if strings.EqualFold(extension, "parquet") {
+		remedy += ", or for Parquet files write parquet:DIR"
+	}
+	return fmt.Errorf("file %s: its name promises the %s format, and it would get %s; %s", path, strings.ToLower(extension), writes, remedy)
 }

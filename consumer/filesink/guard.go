@@ -86,6 +86,22 @@ func (s *Sink) checkFirst(f file, size int64, p pending) error {
 	}
 }
 
+// checkPacked is checkFirst for a compressed file. It holds at any time, since lines
+// were once written as they are whatever the name.
+func (s *Sink) checkPacked(f file) error {
+	head := make([]byte, len(s.packer.Magic))
+	switch _, err := f.ReadAt(head, 0); {
+	case ignoreEOF(err) != nil:
+		return err
+	case string(head) != s.packer.Magic:
+		return consumer.Fatal(fmt.Errorf("it is not a %s file, as its name promises; rename it, and lines go on in a new one", s.packer.Name))
+	case s.journal.last.Cursor == "":
+		return consumer.Fatal(fmt.Errorf("it is not empty, and may have these events already; "+
+			"move the journal that was beside it to %s, or to write all again move the file away", s.journal.path))
+	}
+	return nil
+}
+
 // openJournal opens the journal of a file that exists. A symbolic link with none
 // of its own has its target's.
 func (s *Sink) openJournal() (*journal, error) {

@@ -43,6 +43,8 @@ type record struct {
 	Pending *pending `json:"pending,omitempty"`
 	// Mark is zero if nothing is known of the file that has the path now.
 	Mark mark `json:"mark,omitzero"`
+	// Since is when that file got its first line.
+	Since time.Time `json:"since,omitzero"`
 }
 
 // pending says that the journal's lines [From, Size) belong at Offset in the
@@ -64,7 +66,10 @@ type journal struct {
 	path  string
 	owner [16]byte
 	last  record
-	mark  mark // for the next record
+
+	// These are for the next record.
+	mark  mark
+	since time.Time
 }
 
 func checksum(sum uint32, b []byte) uint32 {
@@ -115,7 +120,7 @@ func (j *journal) claim() error {
 		case err != nil:
 			return err
 		case ok && r.Seq > j.last.Seq:
-			j.last, j.mark = r, r.Mark
+			j.last, j.mark, j.since = r, r.Mark, r.Since
 		case !ok && len(bytes.Trim(slot, "\x00")) > 0:
 			damaged++
 		}
@@ -156,7 +161,7 @@ func (j *journal) lines(from, to int64) *io.SectionReader {
 
 // save makes a new record durable, and with it the lines written so far.
 func (j *journal) save(cursor event.Cursor, p *pending) error {
-	r := record{Seq: j.last.Seq + 1, Cursor: cursor, Pending: p, Mark: j.mark}
+	r := record{Seq: j.last.Seq + 1, Cursor: cursor, Pending: p, Mark: j.mark, Since: j.since}
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err

@@ -1,20 +1,30 @@
 package filesink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/contract"
 	"github.com/walrill/walrill/internal/base/outlet"
 	"github.com/walrill/walrill/internal/codec/lines"
+	"github.com/walrill/walrill/internal/codec/packed"
 	"github.com/walrill/walrill/sources"
+)
+
+// Each piece of a compressed file stands alone, so small ones hardly shrink.
+const (
+	pieceSize = 512 << 10
+	gatherFor = time.Second
 )
 
 // A Sink is a consumer that appends lines to a file. They appear at a flush.
@@ -24,6 +34,14 @@ type Sink struct {
 	format  consumer.Format
 	rotated bool
 	open    opener
+	packer  *packed.Packer // nil for lines as they are
+
+	rollBytes    int64
+	rollInterval time.Duration
+
+	mu          sync.Mutex // keeps the timer out of the consumer's calls
+	timer       *time.Timer
+	rollFailure error // the timer's, for the next call to report
 
 	// Once opened it has a journal, or for a device or a pipe a stream.
 	journal *journal
@@ -35,6 +53,7 @@ type Sink struct {
 	staged pending
 	lines  []byte
 	cursor event.Cursor
+	began  time.Time
 }
 
 // New returns a Sink. It does no I/O.
@@ -43,23 +62,28 @@ func New(config Config) *Sink {
 	if config.Format == nil {
 		config.Format = consumer.JSON{}
 	}
-	return &Sink{path: path, invalid: consumer.Fatal(err), format: config.Format, rotated: config.Rotated, open: openOrCreate}
+	return &Sink{
+		path: path, invalid: consumer.Fatal(err), format: config.Format, rotated: config.Rotated, open: openOrCreate,
+		packer: packed.For(path), rollBytes: config.RollBytes, rollInterval: config.RollInterval,
+	}
 }
 
 // Resume takes the file over, completes an interrupted append and returns the
 // cursor of the last line, though that may have been rotated away. A device or
 // a pipe has none.
 func (s *Sink) Resume(ctx context.Context) (event.Cursor, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.unflushed() {
 		lines.Reset(s.format)
 	}
-	if err := errors.Join(s.Close(), s.start(ctx)); err != nil {
+	if err := errors.Join(s.close(), s.start(ctx)); err != nil {
 		return "", s.fail(err)
 	}
 	if s.stream != nil {
 		return "", consumer.ErrNoCursor
 	}
-	if err := s.journal.owned(ctx, func() error { return s.inspect(contract.LogID(ctx)) }); err != nil {
+	if err := s.thenRoll(ctx, func() error { return s.inspect(contract.LogID(ctx)) }); err != nil {
 		return "", s.fail(err)
 	}
 	return s.journal.last.Cursor, nil
@@ -96,7 +120,7 @@ func (s *Sink) isAbandoned(log string) bool {
 // start opens the sink, unless it is open.
 func (s *Sink) start(ctx context.Context) error {
 	if s.invalid != nil || s.journal != nil || s.stream != nil {
-		return s.invalid
+		return cmp.Or(s.invalid, s.rollFailure)
 	}
 	if info, err := os.Stat(s.path); err == nil && !info.Mode().IsRegular() || isDescriptor(s.path) {
 		// Without O_NONBLOCK, a pipe with no reader would outlast ctx.
@@ -136,26 +160,47 @@ func journalPath(path string) string {
 
 // OnEvents adds the lines of events to the next flush.
 func (s *Sink) OnEvents(ctx context.Context, events []event.Event) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err := s.start(ctx); err != nil {
 		return s.fail(err)
+	}
+	if !s.unflushed() {
+		s.began = time.Now()
 	}
 	for i := range events {
 		var err error
 		if s.lines, err = lines.AppendEvents(s.lines, s.format, events[i:i+1]); err != nil {
 			return s.fail(err)
 		}
-		if err := s.stage(ctx, chunkSize); err != nil {
+		if err := s.stage(ctx, s.chunkSize()); err != nil {
 			return s.fail(err)
 		}
 	}
 	if len(events) > 0 {
 		s.cursor = events[len(events)-1].Cursor()
 	}
+	switch j := s.journal; {
+	case j != nil && s.rollBytes > 0 && j.mark.End+s.staged.Size >= s.rollBytes:
+		contract.FlushAt(ctx, s.began)
+	case s.packer != nil:
+		contract.FlushAt(ctx, s.began.Add(gatherFor))
+	}
 	return nil
+}
+
+// chunkSize is how much of the lines is held in memory.
+func (s *Sink) chunkSize() int {
+	if s.packer != nil {
+		return pieceSize
+	}
+	return chunkSize
 }
 
 // OnNotice adds the lines of n, if the format has any.
 func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	err := s.start(ctx)
 	if err != nil {
 		return s.fail(err)
@@ -165,7 +210,7 @@ func (s *Sink) OnNotice(ctx context.Context, n event.Notice) error {
 		return s.fail(err)
 	}
 	s.cursor = n.Cursor()
-	return s.fail(s.stage(ctx, chunkSize))
+	return s.fail(s.stage(ctx, s.chunkSize()))
 }
 
 // FollowsSchema reports whether the format does.
@@ -178,9 +223,12 @@ func (s *Sink) stage(ctx context.Context, atLeast int) error {
 	if len(s.lines) < atLeast {
 		return nil
 	}
-	text := s.lines
-	if s.lines = text[:0]; cap(text) > 4*wholeLine {
+	text, err := s.packer.Pack(s.lines)
+	if s.lines = s.lines[:0]; cap(s.lines) > 4*wholeLine {
 		s.lines = nil
+	}
+	if err != nil {
+		return err
 	}
 	if stream := s.stream; stream != nil {
 		defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
@@ -199,6 +247,11 @@ func (s *Sink) stage(ctx context.Context, atLeast int) error {
 // Flush appends all that was delivered, and syncs it. With a pipe it waits until
 // all has been read.
 func (s *Sink) Flush(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rollFailure != nil {
+		return s.fail(s.rollFailure)
+	}
 	err := s.stage(ctx, 1)
 	if err == nil && s.unread {
 		s.unread, err = false, outlet.Drain(ctx, s.stream)
@@ -208,7 +261,17 @@ func (s *Sink) Flush(ctx context.Context) error {
 	}
 	staged := s.staged
 	s.staged = pending{}
-	return s.fail(s.journal.owned(ctx, func() error { return s.commit(s.cursor, staged) }))
+	return s.fail(s.thenRoll(ctx, func() error { return s.commit(s.cursor, staged) }))
+}
+
+// thenRoll runs step as the journal's owner, and rolls the file if that is due.
+func (s *Sink) thenRoll(ctx context.Context, step func() error) error {
+	return s.journal.owned(ctx, func() error {
+		if err := step(); err != nil {
+			return err
+		}
+		return s.rollIfDue()
+	})
 }
 
 // fail drops what is unflushed, so that the next call starts from the journal.
@@ -220,7 +283,7 @@ func (s *Sink) fail(err error) error {
 	if s.invalid != nil {
 		return s.invalid
 	}
-	err = fmt.Errorf("file %s: %w", s.path, errors.Join(err, s.Close()))
+	err = fmt.Errorf("file %s: %w", s.path, errors.Join(err, s.close()))
 	for _, hopeless := range []error{fs.ErrPermission, syscall.EISDIR, syscall.ENOTDIR, syscall.EROFS, syscall.ENAMETOOLONG, syscall.EINVAL, fs.ErrNotExist} {
 		if errors.Is(err, hopeless) {
 			return consumer.Fatal(err)
@@ -230,7 +293,16 @@ func (s *Sink) fail(err error) error {
 }
 
 // Close drops what is unflushed and releases the files.
-func (s *Sink) Close() (err error) {
+func (s *Sink) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.close()
+}
+
+func (s *Sink) close() (err error) {
+	if s.rollFailure = nil; s.timer != nil {
+		s.timer.Stop()
+	}
 	if s.journal != nil {
 		err = s.journal.file.Close()
 	}

@@ -88,7 +88,12 @@ func add(t *testing.T, path, text string) {
 
 // deliver plays one process, with a flush per group.
 func deliver(t *testing.T, path string, open opener, groups ...string) error {
-	s := New(Config{Path: path, Format: letters{}})
+	return deliverWith(t, Config{Path: path}, open, groups...)
+}
+
+func deliverWith(t *testing.T, config Config, open opener, groups ...string) error {
+	config.Format = letters{}
+	s := New(config)
 	s.open = open
 	defer s.Close()
 	cursor, err := s.Resume(t.Context())
@@ -179,8 +184,8 @@ func TestAFileOfAnotherKindIsLeftAlone(t *testing.T) {
 	}
 	wantFile(t, path, "SQLite format 3\x00")
 	must(t, Config{Path: "mine.csv", Format: letters{}}.Validate())
-	if (Config{Path: "mine.csv.gz", Format: letters{}}).Validate() == nil {
-		t.Error("lines may go to a .gz")
+	if (Config{Path: "mine.csv.bz2", Format: letters{}}).Validate() == nil {
+		t.Error("lines may go to a .bz2")
 	}
 }
 
