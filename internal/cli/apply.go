@@ -102,7 +102,11 @@ func (p *applier) run(ctx context.Context) error {
 
 // checkDestination finds the mistakes in --to before the group is joined.
 func (p *applier) checkDestination() error {
-	if kind, _ := endpoint.FindDestination(p.to.URL); kind.PerTable != "" && !strings.Contains(p.to.URL, endpoint.TableInURL) {
+	kind, _ := p.Destinations.Find(p.to.URL)
+	if kind.Whole {
+		return errors.New("--to: this destination is fed from a log, and not from a broker; run walrill follow beside the sender")
+	}
+	if kind.PerTable != "" && !strings.Contains(p.to.URL, endpoint.TableInURL) {
 		return fmt.Errorf("--to: this destination has one writer, so each table needs its own, as in %s", kind.PerTable)
 	}
 	trial, err := p.openTable("table")

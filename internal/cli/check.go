@@ -36,7 +36,7 @@ func newCheck(a *console.App) *cobra.Command {
 fix what is wrong, and lists the tables and columns that a source would
 capture. It changes nothing, and exits 1 if a run would fail.
 
-` + endpoint.Help(),
+` + a.Destinations.Help(),
 		Example: `  walrill check --from postgres://app@db/shop --tables 'public.*'
   walrill check --config walrill.yaml`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

@@ -218,7 +218,7 @@ removed unsent, and the letters of one row are delivered in order or not at all.
 }
 
 func (c *letterChoice) retry(ctx context.Context, spec *pipeline.Consumer) (err error) {
-	kind, err := endpoint.FindDestination(spec.URL)
+	kind, err := c.Destinations.Find(spec.URL)
 	if err != nil {
 		return console.Usage(spec.Blame(err))
 	}

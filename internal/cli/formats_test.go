@@ -159,7 +159,7 @@ func TestWhatStaysInAPipeIsNotDelivered(t *testing.T) {
 
 func TestAFileNameThatPromisesAnotherFormat(t *testing.T) {
 	s := newSandbox(t)
-	for _, name := range []string{"o.parquet", "o.jsonl.gz", "o.CSV", "o.zst", "o.avro", "o.xlsx", "o.db?format=debezium"} {
+	for _, name := range []string{"o.parquet", "o.jsonl.bz2", "o.CSV", "o.csv.zst", "o.avro", "o.xlsx", "o.db?format=debezium"} {
 		s.fails(2, "run --once --dir ~/d --from counter://h?rows=1 --to file:~/out/"+name, "promises", ".jsonl")
 	}
 	s.fails(2, "apply --group g --from "+brokertest.StartNATS(t).URL+" --to file:~/out/{table}.Parquet", "promises")

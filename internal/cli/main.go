@@ -7,14 +7,17 @@ import (
 	"os/signal"
 	"syscall"
 	"time"
+
+	"github.com/walrill/walrill/internal/cli/endpoint"
 )
 
 // echoTime is how soon a repeated signal is taken for the same one.
 const echoTime = 200 * time.Millisecond
 
 // Main runs the process's command line, and returns its exit status.
-func Main() int {
-	return execute(untilSignal(), os.Args[1:], os.Stdout, os.Stderr)
+// It takes more destinations than those of every build, if it is given any.
+func Main(more ...endpoint.DestinationKind) int {
+	return execute(untilSignal(), os.Args[1:], os.Stdout, os.Stderr, more...)
 }
 
 // untilSignal returns a context that ends at the first SIGINT or SIGTERM. The

@@ -103,7 +103,7 @@ func TestAWrongPasswordIsNamedAndNeverShown(t *testing.T) {
 	try := func(role, scheme string) {
 		server, known := guardedServers()[scheme]
 		switch {
-		case scheme == "counter", scheme == "fickle", scheme == "broken", scheme == "file", scheme == "sqlite", scheme == endpoint.StdoutScheme:
+		case scheme == "counter", scheme == "fickle", scheme == "broken", scheme == "file", scheme == "sqlite", scheme == "parquet", scheme == endpoint.StdoutScheme:
 		case !known:
 			t.Errorf("no wrong password is tried on %s", scheme)
 		default:

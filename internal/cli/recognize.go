@@ -28,7 +28,7 @@ var madeName = regexp.MustCompile(`-[0-9a-f]{8}$`)
 // whole log again, and the old one would hold the log back for ever.
 func recognizeTargets(ctx context.Context, p *pipeline.Pipeline) error {
 	for _, c := range p.Consumers {
-		kind, err := endpoint.FindDestination(c.URL)
+		kind, err := p.Destinations.Find(c.URL)
 		if c.Name != "" || err != nil {
 			continue // opening it reports a bad URL
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,8 +31,9 @@ const (
 )
 
 // execute runs a command line and returns its exit status.
-func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer, more ...endpoint.DestinationKind) int {
 	a := console.New(stdout, stderr)
+	a.Destinations = slices.Concat(a.Destinations, more)
 	root := newRoot(a)
 	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	cmd, err := root.ExecuteContextC(ctx)

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/walrill/walrill/internal/cli/console"
-	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/option"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/internal/cli/runner"
@@ -26,7 +25,7 @@ delivers what the directory holds.
 SIGTERM or Ctrl-C stops the sources, lets the consumers catch up and saves
 their cursors. A second signal leaves at once, which loses nothing either.
 
-` + endpoint.Help(),
+` + a.Destinations.Help(),
 		Example: `  walrill run --dir data --from postgres://app@db/shop --tables public.orders
   walrill run --dir data --from 'mysql://app:${PASSWORD}@db/shop' --to file:shop.jsonl --once
   walrill run --config walrill.yaml --listen 9090`,

@@ -72,7 +72,7 @@ func TestSurfaceOnlyGrows(t *testing.T) {
 // A webhook's secret must not go into its consumer's name, nor a change of
 // tuning start that consumer anew.
 func TestAWebhooksOptionsDoNotNameItsConsumer(t *testing.T) {
-	kind, err := endpoint.FindDestination("https://h")
+	kind, err := endpoint.Destinations.Find("https://h")
 	name := func(query string) string { return endpoint.DefaultConsumerName("https://h/in?"+query, kind) }
 	if err != nil || name("team=a") == name("team=b") {
 		t.Fatalf("the name must follow the endpoint's own parameters: %v", err)
@@ -156,7 +156,7 @@ func (s *surface) addConfigKeys() {
 // sampleURL is a URL of the scheme that lacks nothing. Opening one does no I/O.
 func sampleURL(scheme string) string {
 	return cmp.Or(map[string]string{
-		endpoint.StdoutScheme: "-", "file": "file:out", "sqlite": "sqlite:out", "kafka": "kafka://host", "nats": "nats://host",
+		endpoint.StdoutScheme: "-", "file": "file:out", "sqlite": "sqlite:out", "parquet": "parquet:out", "kafka": "kafka://host", "nats": "nats://host",
 	}[scheme], scheme+"://app@host/db")
 }
 

@@ -173,7 +173,9 @@ func (v *verification) compare(ctx context.Context, only []string) error {
 
 // target finds any mistake in the URL before the source is asked for its tables.
 func (v *verification) target() (open func([]sources.Table) (sources.Scanner, error), err error) {
-	if kind, err := endpoint.FindDestination(v.to.URL); err == nil {
+	if kind, err := v.Destinations.Find(v.to.URL); errors.Is(err, endpoint.ErrNoIceberg) {
+		return nil, err
+	} else if err == nil {
 		c, err := kind.Open(endpoint.Target{URL: v.to.URL, Name: "verify", Stdout: io.Discard, Logger: v.Logger()})
 		if m, ok := c.(mirror); ok {
 			v.mirror = m

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/walrill/walrill/internal/base/printable"
+	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/option"
 	"github.com/walrill/walrill/internal/cli/progress"
 )
@@ -23,6 +24,7 @@ import (
 // An App is what all commands share.
 type App struct {
 	Stdout, Stderr io.Writer
+	Destinations   endpoint.DestinationKinds
 
 	LogFormat string
 	logLevel  string
@@ -37,7 +39,7 @@ type App struct {
 }
 
 func New(stdout, stderr io.Writer) *App {
-	a := &App{Stdout: stdout, Stderr: stderr, LogFormat: "text", logLevel: "info", LogFlags: option.NewSet()}
+	a := &App{Stdout: stdout, Stderr: stderr, Destinations: endpoint.Destinations, LogFormat: "text", logLevel: "info", LogFlags: option.NewSet()}
 	a.LogFlags.Var(option.Choice(&a.LogFormat, "text", "json"), "log-format", "how to write messages")
 	a.LogFlags.Var(option.Choice(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "the least important messages to write")
 	a.Display = sync.OnceValue(func() *progress.Display {

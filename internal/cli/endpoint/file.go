@@ -11,6 +11,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/filesink"
+	"github.com/walrill/walrill/internal/codec/packed"
 	"github.com/walrill/walrill/internal/conn/sqlitedb"
 )
 
@@ -19,6 +20,8 @@ func openFile(t Target) (consumer.Consumer, error) {
 	format, err := readFormat(q)
 	config := filesink.Config{Path: FilePath(t.URL), Format: format}
 	q.Bool("rotated", &config.Rotated)
+	q.Size("roll_bytes", &config.RollBytes)
+	q.Duration("roll_interval", &config.RollInterval)
 	if err := cmp.Or(err, q.Err()); err != nil {
 		return nil, err
 	}
@@ -93,6 +96,9 @@ const TableInURL = "{table}"
 // OpenForRetry opens a destination so that it neither fences the running
 // consumer nor moves its cursor.
 func OpenForRetry(kind DestinationKind, t Target) (consumer.Consumer, error) {
+	if kind.Whole {
+		return nil, errors.New("this destination takes changes only in the log's order; discard the letters, and reload their tables with walrill snapshot")
+	}
 	if Scheme(t.URL) != "file" {
 		t.Name += ".retry"
 		return kind.Open(t)
@@ -110,17 +116,23 @@ func (path appendedFile) Write(lines []byte) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	n, err := f.Write(lines)
-	return n, errors.Join(err, f.Sync(), f.Close())
+	piece, err := packed.For(string(path)).Pack(lines)
+	if err == nil {
+		_, err = f.Write(piece)
+	}
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return 0, err
+	}
+	return len(lines), nil
 }
 
 // ResolveFileURL has resolve rewrite the path of a URL that names a file.
 func ResolveFileURL(rawURL string, resolve func(path string) string) string {
 	path := FilePath(rawURL)
-	if path == "" || strings.HasSuffix(path, "/") { // the destination refuses these
+	if path == "" || strings.HasSuffix(path, "/") && !IsDirectory(rawURL) { // the destination refuses these
 		return rawURL
 	}
-	resolved := "file:" + resolve(path)
+	resolved := Scheme(rawURL) + ":" + resolve(path)
 	if Scheme(rawURL) == "sqlite" {
 		resolved = sqlitedb.URL(resolve(path))
 	}

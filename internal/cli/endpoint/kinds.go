@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"github.com/walrill/walrill/consumer/kafkasink"
 	"github.com/walrill/walrill/consumer/mysqlsink"
 	"github.com/walrill/walrill/consumer/natssink"
+	"github.com/walrill/walrill/consumer/parquetsink"
 	"github.com/walrill/walrill/consumer/pgsink"
 	"github.com/walrill/walrill/consumer/sqlitesink"
 	"github.com/walrill/walrill/consumer/verticasink"
@@ -49,6 +51,9 @@ type DestinationKind struct {
 	tuning *regexp.Regexp
 	// PerTable is set if it has one writer: a URL that gives each table its own.
 	PerTable string
+	// Whole is set if it must get all of a log, in order, from one consumer: not
+	// in lanes, from a broker, or as dead letters.
+	Whole bool
 	// Open does no I/O and returns any mistake in the URL. The consumer is
 	// closed if it is an io.Closer, and checked if it is a sources.Checker.
 	Open func(t Target) (consumer.Consumer, error)
@@ -91,7 +96,11 @@ var Sources = []SourceKind{
 	},
 }
 
-var Destinations = []DestinationKind{
+// DestinationKinds are the destinations of one build of the command.
+type DestinationKinds []DestinationKind
+
+// Destinations are those of every build. A command goes by its console.App's.
+var Destinations = DestinationKinds{
 	{
 		Schemes: []string{StdoutScheme},
 		Example: "- (standard output)",
@@ -105,6 +114,15 @@ var Destinations = []DestinationKind{
 		Example:  "file:PATH",
 		PerTable: "file:out/{table}.jsonl",
 		Open:     openFile,
+	},
+	{
+		Schemes:  []string{"parquet", "parquet+s3"},
+		Example:  "parquet:DIR (or parquet+s3://bucket/prefix)",
+		Identity: []string{"endpoint"},
+		Whole:    true,
+		Open: func(t Target) (consumer.Consumer, error) {
+			return build(parquetsink.New, parquetsink.Config{URL: t.URL, Name: t.Name, SpoolDir: t.Dir})
+		},
 	},
 	{
 		Schemes:  []string{"postgres", "postgresql"},
@@ -212,13 +230,20 @@ func FindSource(rawURL string) (SourceKind, error) {
 	return SourceKind{}, unknownScheme("source", rawURL, known)
 }
 
-func FindDestination(rawURL string) (DestinationKind, error) {
+// ErrNoIceberg is the answer to an iceberg: URL in the build that lacks that destination.
+var ErrNoIceberg = errors.New("this build of walrill leaves Iceberg out. The one in the release archives has it; " +
+	"or in a clone of the repository run: go -C lake install ./cmd/walrill")
+
+func (kinds DestinationKinds) Find(rawURL string) (DestinationKind, error) {
 	var known []string
-	for _, kind := range Destinations {
+	for _, kind := range kinds {
 		if slices.Contains(kind.Schemes, Scheme(rawURL)) {
 			return kind, nil
 		}
 		known = append(known, kind.Example)
+	}
+	if scheme, _, _ := strings.Cut(Scheme(rawURL), "+"); scheme == "iceberg" {
+		return DestinationKind{}, ErrNoIceberg
 	}
 	return DestinationKind{}, unknownScheme("destination", rawURL, known)
 }
@@ -232,14 +257,14 @@ func unknownScheme(role, rawURL string, examples []string) error {
 }
 
 // Help lists the URLs that this build takes.
-func Help() string {
+func (kinds DestinationKinds) Help() string {
 	var b strings.Builder
 	b.WriteString("Sources:")
 	for _, kind := range Sources {
 		b.WriteString("\n  " + kind.Example)
 	}
 	b.WriteString("\n\nDestinations:")
-	for _, kind := range Destinations {
+	for _, kind := range kinds {
 		b.WriteString("\n  " + kind.Example)
 	}
 	return b.String()

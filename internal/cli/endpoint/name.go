@@ -24,10 +24,10 @@ func Slug(text string) string {
 // stay out of it, and may change.
 func DefaultConsumerName(rawURL string, kind DestinationKind) string {
 	var readable, identity string
-	switch Scheme(rawURL) {
-	case StdoutScheme:
+	switch {
+	case Scheme(rawURL) == StdoutScheme:
 		return "stdout"
-	case "file", "sqlite":
+	case IsPath(rawURL):
 		identity = Absolute(FilePath(rawURL))
 		readable = Scheme(rawURL) + "-" + filepath.Base(identity)
 	default:

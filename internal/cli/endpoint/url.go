@@ -15,7 +15,7 @@ import (
 // StdoutScheme stands for the URL "-".
 const StdoutScheme = "-"
 
-var schemePattern = regexp.MustCompile(`^(?:([A-Za-z][A-Za-z0-9+.-]*)://|(file|sqlite):|(-)(?:\?|$))`)
+var schemePattern = regexp.MustCompile(`^(?:([A-Za-z][A-Za-z0-9+.-]*)://|(file|sqlite|parquet|iceberg):|(-)(?:\?|$))`)
 
 // Scheme returns a URL's scheme in lower case, or "". It asks for the
 // slashes so that the "user" of "user:password@host" is not taken for one.
@@ -48,8 +48,23 @@ func Query(rawURL string) *params.Query {
 // isWeb reports whether a URL is a webhook's.
 func isWeb(rawURL string) bool { return Scheme(rawURL) == "http" || Scheme(rawURL) == "https" }
 
-// IsPath reports whether a URL names a file, and no host.
-func IsPath(rawURL string) bool { return Scheme(rawURL) == "file" || Scheme(rawURL) == "sqlite" }
+// IsPath reports whether a URL names a file or a directory, and no host.
+func IsPath(rawURL string) bool {
+	return Scheme(rawURL) == "file" || Scheme(rawURL) == "sqlite" || IsDirectory(rawURL)
+}
+
+// IsDirectory reports whether a URL names a directory. One that holds a second URL
+// does not: its destination refuses it, and it may have a password.
+func IsDirectory(rawURL string) bool {
+	scheme := Scheme(rawURL)
+	return (scheme == "parquet" || scheme == "iceberg") && !strings.Contains(pathOf(rawURL), "://")
+}
+
+func pathOf(rawURL string) string {
+	_, rest, _ := strings.Cut(rawURL, ":")
+	path, _, _ := strings.Cut(strings.TrimPrefix(rest, "//"), "?")
+	return path
+}
 
 // FilePath returns the path of such a URL, or "" if it has none. It expands ~/,
 // which a shell leaves alone after the scheme.
@@ -58,7 +73,7 @@ func FilePath(rawURL string) string {
 		path, _, _ := sqlitedb.ParseURL(rawURL) // the connector reports a mistake
 		return path
 	}
-	path, _, _ := strings.Cut(strings.TrimPrefix(rawURL[len("file:"):], "//"), "?")
+	path := pathOf(rawURL)
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
 		return home + path[1:]
 	}
@@ -131,6 +146,9 @@ func ParamErrors(err error) (found []*params.Error) {
 func Redact(rawURL string) string {
 	if u, err := Parse(rawURL); err == nil && isWeb(rawURL) {
 		return u.Scheme + "://" + u.Host
+	}
+	if IsDirectory(rawURL) {
+		return Scheme(rawURL) + ":" + pathOf(rawURL)
 	}
 	return params.Redact(rawURL)
 }

@@ -72,7 +72,7 @@ func NewConsumer() *Consumer {
 }
 
 func (c *Consumer) Open(p *Pipeline) error {
-	kind, err := endpoint.FindDestination(c.URL)
+	kind, err := p.Destinations.Find(c.URL)
 	if err != nil {
 		return c.Blame(err)
 	}
@@ -111,6 +111,9 @@ func (c *Consumer) openDestination(kind endpoint.DestinationKind, t endpoint.Tar
 func (c *Consumer) openLanes(kind endpoint.DestinationKind, t endpoint.Target) (consumer.Consumer, error) {
 	if c.lanes > maxLanes {
 		return nil, fmt.Errorf("parallel: %d is the most", maxLanes)
+	}
+	if kind.Whole {
+		return nil, errors.New("parallel: this destination has one writer; leave the option out")
 	}
 	if endpoint.Scheme(t.URL) == endpoint.StdoutScheme || endpoint.IsPath(t.URL) {
 		return nil, errors.New("parallel: a file or standard output has one writer; leave the option out")

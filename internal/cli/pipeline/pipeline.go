@@ -176,7 +176,7 @@ func (p *Pipeline) Open() error {
 		if slices.ContainsFunc(p.Sources, func(s *Source) bool { return endpoint.SameFile(s.URL, c.URL) }) {
 			errs = append(errs, c.Blame(errors.New("that is the source's own file; write to another")))
 		}
-		if scheme != "file" {
+		if scheme != "file" && !endpoint.IsDirectory(c.URL) {
 			continue
 		}
 		if other, twice := taken[endpoint.Absolute(endpoint.FilePath(c.URL))]; twice {
