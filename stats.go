@@ -91,6 +91,9 @@ type ConsumerStats struct {
 	EndToEndSeconds float64 `json:"end_to_end_seconds"`
 	// EndToEndUnknown says that it may be further, since a source is not running.
 	EndToEndUnknown bool `json:"end_to_end_unknown,omitempty"`
+	// GatherSeconds is how long it may gather events before it commits them, as a
+	// data lake does. That much lag is no sign of trouble.
+	GatherSeconds float64 `json:"gather_seconds,omitempty"`
 	// Hosted says that the host runs it, or waits to.
 	Hosted bool `json:"hosted,omitempty"`
 	// OnlineStopped says that an operator has stopped online delivery.
@@ -272,7 +275,7 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 		stats := ConsumerStats{
 			Name: c.Name, Mode: c.Mode, Position: c.Position, LagBytes: layout.Segments.BytesAfter(uint64(c.Position)),
 			Hosted: here[c.Name] || dir.Hosted(c.Name), OnlineStopped: dir.OnlineStopped(c.Name), Paused: dir.Paused(c.Name),
-			Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime,
+			Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime, GatherSeconds: c.Gathers.Seconds(),
 			Events: c.Events, Retries: c.Retries, ModeChanges: c.ModeChanges, Refills: c.Refills, Records: slices.Clone(c.Records),
 			Held: newTableNotes(c.Tables.Held), Reloading: newTableNotes(c.Tables.Reloading), Parked: newTableNotes(c.Tables.Parked), Awaits: awaited[c.Name],
 		}

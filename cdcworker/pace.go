@@ -7,7 +7,12 @@ import (
 )
 
 // FlushAt makes a deliverer a contract.Pacer.
-func (d *deliverer) FlushAt(due time.Time) { d.t.due.Store(&due) }
+func (d *deliverer) FlushAt(due time.Time) {
+	d.t.due.Store(&due)
+	d.t.mu.Lock()
+	defer d.t.mu.Unlock()
+	d.t.state.Gathers = max(d.t.state.Gathers, time.Until(due).Round(time.Second))
+}
 
 // Hurry says that somebody waits for p, so its flush is not put off. Of several who
 // wait the first counts, and the others ask again as the consumer makes progress.

@@ -126,6 +126,7 @@ func (t *turn) start(ctx context.Context) error {
 		}
 	}
 	t.stoppedBy, t.state.Error, t.state.Lazy = t.state.Error, "", false
+	t.state.Gathers = 0
 	t.handled.Store(uint64(t.state.Position))
 	t.delivered.Store(uint64(t.state.Position)) // the supervisor takes the lag from it
 	t.mu.Lock()

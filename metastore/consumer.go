@@ -79,15 +79,16 @@ type Consumer struct {
 	Records []Record `json:"records,omitempty"` // the latest, oldest first
 
 	// What its last deliverer had to report.
-	Ready         time.Time `json:"ready,omitzero"` // when it had passed the checks of its start
-	Error         string    `json:"error,omitempty"`
-	LastError     string    `json:"last_error,omitempty"`
-	LastErrorTime time.Time `json:"last_error_time,omitzero"`
-	BusySince     time.Time `json:"busy_since,omitzero"` // of a call that takes long
-	Events        uint64    `json:"events,omitempty"`
-	Retries       uint64    `json:"retries,omitempty"`
-	ModeChanges   uint64    `json:"mode_changes,omitempty"`
-	Refills       uint64    `json:"refills,omitempty"`
+	Ready         time.Time     `json:"ready,omitzero"` // when it had passed the checks of its start
+	Error         string        `json:"error,omitempty"`
+	LastError     string        `json:"last_error,omitempty"`
+	LastErrorTime time.Time     `json:"last_error_time,omitzero"`
+	BusySince     time.Time     `json:"busy_since,omitzero"` // of a call that takes long
+	Gathers       time.Duration `json:"gathers,omitempty"`   // the longest that it has put a flush off
+	Events        uint64        `json:"events,omitempty"`
+	Retries       uint64        `json:"retries,omitempty"`
+	ModeChanges   uint64        `json:"mode_changes,omitempty"`
+	Refills       uint64        `json:"refills,omitempty"`
 }
 
 // Hold returns the position after which nothing may be deleted.

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -17,6 +18,10 @@ type Options struct {
 	// is called at each scrape, from any goroutine. A consumer that it leaves
 	// out has no such metric, and by default none has.
 	DeadLetters func() map[string]int
+	// MaxTables is how many tables get series of their own, up to nine each. If there
+	// are more, those that are held back or in a snapshot come first, and then those
+	// with the most changes. It is 100 by default, and less than 0 means none.
+	MaxTables int
 }
 
 // NewCollector returns a collector of what stats returns. Pass [walrill.Engine.Stats].
@@ -34,7 +39,11 @@ type collector struct {
 func (*collector) Describe(descs chan<- *prometheus.Desc) {
 	everything := walrill.Stats{Sources: make([]walrill.SourceStats, 1), Consumers: make([]walrill.ConsumerStats, 1)}
 	everything.Configs = make([]walrill.ConfigStats, 1)
-	collect(everything, map[string]int{"": 0}, func(m prometheus.Metric) { descs <- m.Desc() })
+	everything.Sources[0].Backlog = &sources.Backlog{Unit: sources.BacklogBytes, Limit: 1}
+	everything.Sources = append(everything.Sources, walrill.SourceStats{
+		Backlog: &sources.Backlog{Unit: sources.BacklogRows}, Tables: []sources.TableStats{{LastChange: time.Now(), RowsDone: 1}},
+	})
+	collect(everything, map[string]int{"": 0}, 1, func(m prometheus.Metric) { descs <- m.Desc() })
 }
 
 func (c *collector) Collect(metrics chan<- prometheus.Metric) {
@@ -42,10 +51,10 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	if c.options.DeadLetters != nil {
 		deadLetters = c.options.DeadLetters()
 	}
-	collect(c.stats(), deadLetters, func(m prometheus.Metric) { metrics <- m })
+	collect(c.stats(), deadLetters, cmp.Or(c.options.MaxTables, defaultMaxTables), func(m prometheus.Metric) { metrics <- m })
 }
 
-func collect(s walrill.Stats, deadLetters map[string]int, send func(prometheus.Metric)) {
+func collect(s walrill.Stats, deadLetters map[string]int, maxTables int, send func(prometheus.Metric)) {
 	host := scope{send: send, prefix: "walrill_"}
 	host.flag("host_alive", "Whether a host has the directory open.", s.HostAlive)
 	host.gauge("online_buffer_bytes", "How far an ONLINE consumer may fall behind.", float64(s.OnlineBuffer))
@@ -58,13 +67,14 @@ func collect(s walrill.Stats, deadLetters map[string]int, send func(prometheus.M
 	log.gauge("free_disk_bytes", "The room on the log's file system, or -1 if unknown.", float64(s.FreeDiskBytes))
 	log.gauge("max_disk_bytes", "The cap on the log's files, or 0 for none.", float64(s.MaxDiskBytes))
 	log.gauge("segments", "The number of the log's files.", float64(s.Segments))
-	log.histogram("sync_seconds", "How long syncs of the log take.", s.Syncs)
+	log.histogram("sync_seconds", "How long syncs of the log take.", s.Syncs, s.Syncs.Bound)
 
 	collectConfigs(scope{send: send, prefix: "walrill_config_"}, s.Configs)
 
 	for _, src := range s.Sources {
 		collectSource(scope{send, "walrill_source_", []string{"source"}, []string{src.Name}}, src)
 	}
+	collectTables(send, s, maxTables)
 	for _, c := range s.Consumers {
 		m := scope{send, "walrill_consumer_", []string{"consumer"}, []string{c.Name}}
 		collectConsumer(m, c)
@@ -92,6 +102,17 @@ func collectSource(m scope, s walrill.SourceStats) {
 	m.gauge("snapshot_rows_done", "Rows that the snapshot has read.", float64(s.RowsDone))
 	m.gauge("snapshot_rows_expected", "Rows that the snapshot will read: perhaps an estimate, and 0 if unknown.", float64(s.RowsTotal))
 	m.gauge("snapshot_requests", "Snapshot requests that the source has not yet taken on.", float64(s.Requests))
+	collectTableStates(m, s.Tables)
+	switch b := s.Backlog; {
+	case b == nil:
+	case b.Unit == sources.BacklogRows:
+		m.gauge("backlog_rows", "Rows that the database keeps for the source, in a table of changes.", float64(b.Size))
+	case b.Unit == sources.BacklogBytes:
+		m.gauge("backlog_bytes", "Bytes of WAL or binlog that the database has to keep for the source.", float64(b.Size))
+		if b.Limit > 0 {
+			m.gauge("backlog_limit_bytes", "The backlog past which the database may let go of it.", float64(b.Limit))
+		}
+	}
 }
 
 func collectConsumer(m scope, c walrill.ConsumerStats) {
@@ -110,12 +131,18 @@ func collectConsumer(m scope, c walrill.ConsumerStats) {
 	m.counter("retries_total", "Failures that were retried.", c.Retries)
 	m.gauge("lag_bytes", "Bytes of the log that the consumer has not handled.", float64(c.LagBytes))
 	m.gauge("lag_seconds", "The age of the oldest change that the consumer has not handled.", c.LagSeconds)
+	if c.EndToEndUnknown {
+		c.EndToEndSeconds = math.NaN()
+	}
+	m.gauge("end_to_end_lag_seconds", "How far the destination is behind the databases; NaN while a source is not running.", c.EndToEndSeconds)
+	m.gauge("gather_seconds", "How long the destination may gather events before it commits them.", c.GatherSeconds)
 	m.gauge("buffer_bytes", "How much of the online buffer the consumer uses.", float64(buffered))
 	m.gauge("busy_seconds", "How long the call now in flight has been running.", c.BusySeconds)
 	m.gauge("tables_held", "Tables that the destination does not keep up to date until somebody acts.", float64(len(c.Held)))
 	m.gauge("tables_reloading", "Tables that show their old rows until the new ones are all there.", float64(len(c.Reloading)))
 	m.gauge("tables_parked", "Tables and columns that were dropped at the source, and are kept aside.", float64(len(c.Parked)))
-	m.histogram("delivery_seconds", "Time from a batch's first append to the end of its delivery.", c.Delivery)
+	m.histogram("delivery_seconds", "Time from a batch's first append to the end of its delivery.", c.Delivery, c.Delivery.Bound)
+	m.histogram("end_to_end_seconds", "Time from the source's commit to the destination's.", walrill.Latency(c.EndToEnd), c.EndToEnd.Bound)
 }
 
 // A scope sends metrics that share a prefix and labels.
@@ -163,12 +190,12 @@ func (s scope) flag(name, help string, on bool) {
 	s.gauge(name, help, v)
 }
 
-func (s scope) histogram(name, help string, l walrill.Latency) {
+func (s scope) histogram(name, help string, l walrill.Latency, bound func(int) time.Duration) {
 	buckets := make(map[float64]uint64, len(l.Buckets))
 	var total uint64
 	for i, n := range l.Buckets {
 		total += n
-		buckets[(time.Microsecond << i).Seconds()] = total
+		buckets[bound(i).Seconds()] = total
 	}
 	desc := s.desc(name, help)
 	// The counts are not read in one instant, and +Inf must hold all others.

@@ -22,11 +22,19 @@ func scrape(t *testing.T) string {
 		Syncs: walrill.Latency{Count: 6, Sum: 40 * time.Second, Buckets: [25]uint64{0: 2, 2: 3}},
 		Sources: []walrill.SourceStats{{
 			Name: "shop", Progress: sources.Progress{Phase: sources.PhaseSnapshot, RowsDone: 5, RowsTotal: 9}, LagSeconds: 1.5, Changes: 5,
-		}},
+			Backlog: &sources.Backlog{Size: 300, Limit: 400, Unit: sources.BacklogBytes},
+			Tables: []sources.TableStats{
+				{Name: "a\"\n", State: sources.TableCopying, Reads: 5, RowsDone: 5, RowsTotal: 9},
+				{Name: "b\xfe", State: sources.TableStreaming, Inserts: 1, Updates: 2, Deletes: 3, Truncates: 4, LastChange: time.UnixMilli(1500)},
+				{Name: "b\xff", State: sources.TableStreaming},
+			},
+		}, {Name: "app", Backlog: &sources.Backlog{Size: 7, Unit: sources.BacklogRows}}},
 		Configs: []walrill.ConfigStats{{Process: "backup", Reloads: 2, Refusals: 1, Error: "no"}, {Process: "backup", Reloads: 3}},
 		Consumers: []walrill.ConsumerStats{
 			{Name: "lake", Mode: walrill.ModeStopped, Paused: true},
 			{Name: "audit", Mode: walrill.ModeOnline, LagBytes: 100, Events: 3, ModeChanges: 2},
+			{Name: "copy", EndToEndSeconds: 2.5, EndToEnd: walrill.Lag{Count: 1, Buckets: [25]uint64{16: 1}}},
+			{Name: "orphan", EndToEndUnknown: true},
 			{Name: "hook", Mode: walrill.ModeBackground, LagBytes: 700, LagSeconds: 12, Error: "503", Retries: 4},
 		},
 	}
@@ -71,6 +79,22 @@ walrill_consumer_lag_bytes{consumer="hook"} 700
 walrill_consumer_failing{consumer="hook"} 1
 walrill_consumer_retries_total{consumer="hook"} 4
 walrill_consumer_dead_letters{consumer="hook"} 8
+walrill_consumer_end_to_end_lag_seconds{consumer="copy"} 2.5
+walrill_consumer_end_to_end_lag_seconds{consumer="orphan"} NaN
+walrill_consumer_end_to_end_seconds_bucket{consumer="copy",le="32.768"} 0
+walrill_consumer_end_to_end_seconds_bucket{consumer="copy",le="65.536"} 1
+walrill_source_backlog_bytes{source="shop"} 300
+walrill_source_backlog_limit_bytes{source="shop"} 400
+walrill_source_backlog_rows{source="app"} 7
+walrill_source_tables{source="shop",state="STREAMING"} 2
+walrill_table_state{source="shop",state="SNAPSHOT",table="a\"\n"} 1
+walrill_table_snapshot_rows_expected{source="shop",table="a\"\n"} 9
+walrill_table_changes_total{op="read",source="shop",table="a\"\n"} 5
+walrill_table_changes_total{op="insert",source="shop",table="\"b\\xfe\""} 1
+walrill_table_changes_total{op="update",source="shop",table="\"b\\xfe\""} 2
+walrill_table_changes_total{op="delete",source="shop",table="\"b\\xfe\""} 3
+walrill_table_changes_total{op="truncate",source="shop",table="\"b\\xfe\""} 4
+walrill_table_last_change_timestamp_seconds{source="shop",table="\"b\\xfe\""} 1.5
 walrill_consumer_paused{consumer="lake"} 1
 walrill_config_reloads_total{outcome="applied",process="backup"} 5
 walrill_config_reload_failing{process="backup"} 1

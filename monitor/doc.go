@@ -2,7 +2,7 @@
 //
 //	/         a page that shows the pipeline live
 //	/status   the stats, and what needs attention, as JSON
-//	/metrics  for Prometheus
+//	/metrics  for Prometheus; ?tables=N bounds the tables that have series
 //	/healthz  200 while the process answers
 //	/readyz   200, or 503 and the reasons while anything is stuck
 //

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/gzhttp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -39,18 +41,14 @@ type Options struct {
 func NewHandler(stats func() walrill.Stats, options Options) http.Handler {
 	h := &handler{stats: stats, options: options, routes: http.NewServeMux()}
 
-	own := prometheus.NewRegistry()
-	own.MustRegister(metrics.NewCollector(stats, metrics.Options{DeadLetters: options.DeadLetters})) // cannot clash: it is alone
-	gatherers := prometheus.Gatherers{own}
-	if options.MoreMetrics != nil {
-		gatherers = append(gatherers, options.MoreMetrics)
-	}
-
 	h.routes.Handle("GET /{$}", asset("index.html", "text/html"))
 	h.routes.Handle("GET /page.css", asset("page.css", "text/css"))
-	h.routes.Handle("GET /page.js", asset("page.js", "text/javascript"))
-	h.routes.Handle("GET /metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}))
-	h.routes.HandleFunc("GET /status", h.status)
+	for _, script := range []string{"page.js", "cards.js", "elements.js", "format.js", "history.js"} {
+		h.routes.Handle("GET /"+script, asset(script, "text/javascript"))
+	}
+	h.routes.Handle("GET /page.json", gzhttp.GzipHandler(http.HandlerFunc(h.view)))
+	h.routes.Handle("GET /status", gzhttp.GzipHandler(http.HandlerFunc(h.status)))
+	h.routes.HandleFunc("GET /metrics", h.metrics)
 	h.routes.HandleFunc("GET /readyz", h.ready)
 	h.routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	return h
@@ -90,9 +88,35 @@ func (h *handler) report() health.Report {
 	return health.Diagnose(h.stats(), cmp.Or(h.options.StuckAfter, health.StuckAfter), deadLetters)
 }
 
-func (h *handler) status(w http.ResponseWriter, _ *http.Request) {
+func (h *handler) status(w http.ResponseWriter, _ *http.Request) { writeJSON(w, h.report()) }
+
+func (h *handler) view(w http.ResponseWriter, r *http.Request) {
+	writeJSON(w, newView(h.report(), query{r.URL.Query()}))
+}
+
+func writeJSON[T health.Report | view](w http.ResponseWriter, body T) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(printable.Writer(w)).Encode(h.report()) // fails only if the client has left
+	_ = json.NewEncoder(printable.Writer(w)).Encode(body) // fails only if the client has left
+}
+
+// metrics takes ?tables=N for [metrics.Options.MaxTables], where 0 means none.
+func (h *handler) metrics(w http.ResponseWriter, r *http.Request) {
+	options := metrics.Options{DeadLetters: h.options.DeadLetters}
+	if text := r.URL.Query().Get("tables"); text != "" {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 0 {
+			http.Error(w, "tables is how many tables get series of their own; give a number, or 0 for none", http.StatusBadRequest)
+			return
+		}
+		options.MaxTables = cmp.Or(n, -1)
+	}
+	own := prometheus.NewRegistry()
+	own.MustRegister(metrics.NewCollector(h.stats, options)) // cannot clash: it is alone
+	gatherers := prometheus.Gatherers{own}
+	if h.options.MoreMetrics != nil {
+		gatherers = append(gatherers, h.options.MoreMetrics)
+	}
+	promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 }
 
 // ready leaves out the sources and consumers named by ?exclude=NAME.

@@ -1,10 +1,14 @@
 package monitor_test
 
 import (
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/monitor"
@@ -71,7 +75,7 @@ func TestAHostsOwnErrorsLoseTheirSecrets(t *testing.T) {
 	h := handlerOf(walrill.Stats{HostAlive: true, Consumers: []walrill.ConsumerStats{{
 		Name: "x", Error: text, LastError: text, Records: []walrill.ModeRecord{{Reason: text}},
 	}}})
-	for _, path := range []string{"/status", "/readyz"} {
+	for _, path := range []string{"/status", "/readyz", "/page.json?findings=9"} {
 		if _, body := request(h, "GET", path); strings.Contains(body, "ter2") || !strings.Contains(body, "mq/x") {
 			t.Errorf("%s: %s", path, body)
 		}
@@ -92,5 +96,92 @@ func TestRoutes(t *testing.T) {
 	}
 	if code, _ := request(h, "GET", "/other"); code != http.StatusNotFound {
 		t.Errorf("an unknown path gave %d", code)
+	}
+}
+
+// crowd has 5,000 tables, each busier than the one before, and 200 consumers.
+func crowd() walrill.Stats {
+	now := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+	shop := walrill.SourceStats{Name: "shop", Progress: sources.Progress{Phase: sources.PhaseStreaming}}
+	for i := range 5000 {
+		shop.Tables = append(shop.Tables, sources.TableStats{
+			Name: fmt.Sprintf("public.t%04d", i), State: sources.TableStreaming, Updates: uint64(i), LastChange: now.Add(-time.Duration(i) * time.Second),
+		})
+	}
+	shop.Tables[4000].State, shop.HeldBack = sources.TableHeldBack, []sources.HeldTable{{Table: "public.t4000", Cause: "it has no key"}}
+	shop.Tables[4500] = sources.TableStats{Name: "public.t4500", State: sources.TableCopying, RowsDone: 5, RowsTotal: 10}
+	s := walrill.Stats{Time: now, HostAlive: true, Sources: []walrill.SourceStats{shop}}
+	records := slices.Repeat([]walrill.ModeRecord{{Kind: "online", Mode: walrill.ModeOnline, Time: now, Reason: "it caught up"}}, 32)
+	for i := range 200 {
+		s.Consumers = append(s.Consumers, walrill.ConsumerStats{Name: fmt.Sprintf("c%03d", i), Mode: walrill.ModeOnline, Records: records})
+	}
+	s.Consumers[150].Mode, s.Consumers[150].Error, s.Consumers[150].Records = walrill.ModeBackground, "503", nil
+	return s
+}
+
+func TestThePagesTablesAreSearchedSortedAndCut(t *testing.T) {
+	h := handlerOf(crowd())
+	for query, want := range map[string]string{
+		"tables=3":                        "5000 [{public.t4000} {public.t4500} {public.t4999}]",
+		"tables=2&sort=changes":           "5000 [{public.t4999} {public.t4998}]",
+		"tables=2&sort=recent&search=T12": "100 [{public.t1200} {public.t1201}]",
+		"tables=1&sort=name&search=shop":  "5000 [{public.t0000}]",
+		"tables=9&search=held":            "1 [{public.t4000}]",
+		"tables=9&search=.*":              "0 []",
+		"tables=-1&sort=x":                "5000 []",
+	} {
+		var view struct {
+			Tables struct {
+				Matched int
+				Rows    []struct{ Name string }
+			}
+		}
+		_, body := request(h, "GET", "/page.json?"+query)
+		err := json.Unmarshal([]byte(body), &view)
+		if got := fmt.Sprint(view.Tables.Matched, " ", view.Tables.Rows); got != want || err != nil || len(body) > 50_000 {
+			t.Errorf("%s: got %s in %d bytes, %v; want %s", query, got, len(body), err, want)
+		}
+	}
+}
+
+func TestTheTablesSeriesAreBounded(t *testing.T) {
+	stats := crowd()
+	stats.Consumers = nil
+	h := handlerOf(stats)
+	for query, want := range map[string]int{"": 100, "?tables=3": 3, "?tables=0": 0} {
+		_, body := request(h, "GET", "/metrics"+query)
+		tables, series := strings.Count(body, "\nwalrill_table_state{"), strings.Count(body, "\nwalrill_table_")
+		if tables != want || series > 9*want || !strings.Contains(body, fmt.Sprintln("\nwalrill_tables_omitted", 5000-want)) {
+			t.Errorf("%q: %d series of %d tables, want %d tables", query, series, tables, want)
+		}
+		for _, first := range []string{"t4000", "t4500", "t4999"} {
+			if strings.Contains(body, first) != (want > 0) {
+				t.Errorf("%q: %s is on the wrong side of the bound", query, first)
+			}
+		}
+	}
+	if code, body := request(h, "GET", "/metrics?tables=all"); code != http.StatusBadRequest || !strings.Contains(body, "give a number") {
+		t.Errorf("a word for a number gave %d %s", code, body)
+	}
+}
+
+func TestNotes(t *testing.T) {
+	lake := func(lag float64) walrill.Stats {
+		return walrill.Stats{Consumers: []walrill.ConsumerStats{{Mode: walrill.ModeOnline, LagBytes: 9, LagSeconds: lag, GatherSeconds: 60}}}
+	}
+	slot := func(size int64) walrill.Stats {
+		return walrill.Stats{Sources: []walrill.SourceStats{{Backlog: &sources.Backlog{Size: size << 20, Limit: 100 << 20, Unit: sources.BacklogBytes}}}}
+	}
+	for want, stats := range map[string][]walrill.Stats{
+		`"findings":[]`:     {lake(59), slot(79)},
+		"through a backlog": {lake(70)},
+		"keeps 90 MiB for it, near the limit of 100 MiB": {slot(90)},
+	} {
+		for _, s := range stats {
+			s.HostAlive = true
+			if _, body := request(handlerOf(s), "GET", "/status"); !strings.Contains(body, want) || !strings.Contains(body, `"ready":true`) {
+				t.Errorf("%s lacks %s", body, want)
+			}
+		}
 	}
 }

@@ -23,8 +23,11 @@ func openFickle(rawURL string) (sources.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if u.Host == "hostile" {
+	switch u.Host {
+	case "hostile":
 		return openHostile(rawURL)
+	case "wide":
+		return openWide(rawURL)
 	}
 	return sources.Func(func(ctx context.Context, log sources.Log) error {
 		if was := string(log.State()["server"]); was != u.Host {

@@ -3,12 +3,14 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"syscall"
 	"testing"
 	"unicode"
 
+	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/sources"
 )
@@ -84,4 +86,31 @@ func TestOnlineStartSaysWhatCameOfIt(t *testing.T) {
 	s.fails(0, "online start --dir ~/d --name good", "is delivered by the host")
 	s.fails(1, "online start --dir ~/d --name bad", "no such table", "restart the host")
 	s.fails(1, "online start --dir ~/d --name absent", "the host does not run it")
+}
+
+// openWide opens a source of twelve tables, of which the last is the busiest.
+func openWide(string) (sources.Source, error) {
+	return sources.Func(func(ctx context.Context, log sources.Log) error {
+		b := sources.Batch{Changes: []event.Change{{Op: event.Delete, Table: "t12", Key: []byte(`{"id":1}`)}}, Put: sources.State{"at": {1}}}
+		for i := range 12 {
+			b.Changes = append(b.Changes, event.Change{Op: event.Insert, Table: fmt.Sprintf("t%02d", i+1), After: []byte(`{"id":1}`)})
+		}
+		_, err := log.Commit(ctx, b)
+		return err
+	}), nil
+}
+
+func TestStatusShowsTables(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --once --dir ~/d --from fickle://wide")
+	words := func(line string) string {
+		text, _ := s.run(0, line)
+		return strings.Join(strings.Fields(text), " ")
+	}
+	s.contains(words("status --dir ~/d"), "SNAPSHOT t12 fickle STOPPED 1 0 1 0 0 ", " t09 ", "and 2 more, which --tables '*' shows")
+	if text := words("status --dir ~/d --tables t1*,t01"); strings.Count(text, " fickle STOPPED 1 ") != 4 || strings.Contains(text, "more") {
+		t.Errorf("four tables match, and it printed %s", text)
+	}
+	s.contains(words("status --dir ~/d --tables none"), "No table matches")
+	s.contains(words("status --dir ~/d --tables t12 --json"), `"tables":[{"name":"t12","state":"STOPPED","inserts":1,"deletes":1,"last_change":"`)
 }

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -29,6 +30,7 @@ import (
 	"github.com/walrill/walrill/internal/jobs/verify"
 	"github.com/walrill/walrill/metrics"
 	"github.com/walrill/walrill/monitor"
+	"github.com/walrill/walrill/sources"
 )
 
 var update = flag.Bool("update", false, "add new names to "+surfacePath)
@@ -266,6 +268,8 @@ func (s *surface) addRoutes(t *testing.T) {
 
 func (s *surface) addMetrics(t *testing.T) {
 	stats := walrill.Stats{Sources: []walrill.SourceStats{{Name: "NAME"}}, Consumers: []walrill.ConsumerStats{{Name: "NAME"}}}
+	stats.Sources[0].Backlog = &sources.Backlog{Unit: sources.BacklogBytes, Limit: 1}
+	stats.Sources[0].Tables = []sources.TableStats{{Name: "NAME", State: sources.TableCopying, RowsDone: 1, LastChange: time.Now()}}
 	stats.Configs = []walrill.ConfigStats{{Process: "NAME"}}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector(func() walrill.Stats { return stats }, metrics.Options{
@@ -291,6 +295,8 @@ func (s *surface) addJSON(command string, t reflect.Type, path string) {
 	switch {
 	case t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
 		s.addJSON(command, t.Elem(), path+"[]")
+	case t.Kind() == reflect.Pointer:
+		s.addJSON(command, t.Elem(), path)
 	case t.Kind() == reflect.Map:
 		s.addJSON(command, t.Elem(), path+".NAME")
 	case t.Kind() != reflect.Struct || t.PkgPath() == "time":

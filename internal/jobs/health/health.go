@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/base/printable"
@@ -71,6 +72,7 @@ func Diagnose(s walrill.Stats, stuckAfter time.Duration, deadLetters map[string]
 		if s.HostAlive { // otherwise the log's finding says it for all
 			add("source", src.Name, diagnoseSource(src, stuckAfter.Seconds()))
 		}
+		add("source", src.Name, diagnoseBacklog(src.Backlog))
 		for _, held := range src.HeldBack {
 			add("source", src.Name, Finding{Stuck: true, Text: held.String()})
 		}
@@ -137,6 +139,24 @@ func diagnoseSource(s walrill.SourceStats, stuckAfter float64) Finding {
 	return Finding{}
 }
 
+func diagnoseBacklog(b *sources.Backlog) Finding {
+	if b == nil || b.Limit == 0 || float64(b.Size) < 0.8*float64(b.Limit) {
+		return Finding{}
+	}
+	return Finding{
+		Text:   fmt.Sprintf("its database keeps %s for it, near the limit of %s", Backlog(b.Size, b.Unit), Backlog(b.Limit, b.Unit)),
+		Remedy: "Past that, the database may let go of changes that are still needed. Raise its limit.",
+	}
+}
+
+// Backlog writes the size of one.
+func Backlog(size int64, unit sources.BacklogUnit) string {
+	if unit == sources.BacklogBytes {
+		return humanize.IBytes(uint64(max(size, 0)))
+	}
+	return humanize.Comma(size) + " " + english.PluralWord(int(size), "row", "")
+}
+
 func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 	waiting := fmt.Sprintf("%s have waited for up to %s", humanize.IBytes(uint64(c.LagBytes)), Seconds(c.LagSeconds))
 	overdue := c.LagBytes > 0 && c.LagSeconds >= stuckAfter
@@ -162,7 +182,7 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 			Stuck: overdue, Text: "nobody runs it, and it holds the log back; " + waiting,
 			Remedy: "Start it, or forget it with walrill consumer remove.",
 		}
-	case c.LagBytes > 0 && c.LagSeconds >= behindAfter:
+	case c.LagBytes > 0 && c.LagSeconds >= c.GatherSeconds+behindAfter:
 		return Finding{Text: "it is working through a backlog; " + waiting, Remedy: "If the lag keeps growing, its destination is slower than the sources."}
 	case c.Mode == walrill.ModeBackup:
 		return Finding{Text: "a backup process delivers it"}
