@@ -121,3 +121,30 @@ func TestTheEngineLinksNoDriver(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheLakesDestinationsLinkItsLibraries(t *testing.T) {
+	var public []string
+	for pkg := range listImports(t, "./...") {
+		if l, _ := place(pkg); l < commandLayer && !strings.HasPrefix(pkg, "internal/") && pkg != "consumer/parquetsink" {
+			public = append(public, "./"+pkg)
+		}
+	}
+	links := func(library string, packages ...string) (through string) {
+		for pkg, paths := range listImports(t, append([]string{"-deps"}, packages...)...) {
+			if slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, library) }) {
+				return pkg
+			}
+		}
+		return ""
+	}
+	const parquet, apache = "github.com/parquet-go/", "github.com/apache/"
+	if links(parquet, "./cmd/walrill") == "" {
+		t.Fatal("this test does not see that the command links Parquet")
+	}
+	if through := links(parquet, public...); through != "" {
+		t.Errorf("a program that writes no Parquet links its library, through %s", through)
+	}
+	if through := links(apache, "./..."); through != "" {
+		t.Errorf("%s links Iceberg or Arrow, which belong in the module lake", through)
+	}
+}

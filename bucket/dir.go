@@ -30,6 +30,7 @@ const (
 
 // Dir returns a Bucket whose objects are files below path, which the first
 // Create makes. The file system must have hard links, as local ones and NFS do.
+// The files are their owner's alone, unless path was made for its group to read.
 func Dir(path string) Bucket { return &dir{root: filepath.Clean(path)} }
 
 type dir struct {
@@ -77,7 +78,7 @@ func (d *dir) Create(ctx context.Context, name string, content *io.SectionReader
 	}
 	defer os.Remove(draft)
 	folder := filepath.Dir(path)
-	if err := vfs.MkdirAll(vfs.OS{}, folder); err != nil {
+	if err := d.share(draft, folder); err != nil {
 		return explain(err)
 	}
 	err = os.Link(draft, path)
@@ -93,6 +94,19 @@ func (d *dir) Create(ctx context.Context, name string, content *io.SectionReader
 	}
 	return nil
 }
+
+// share makes folder, and lets the group read it and the draft if it may read the root.
+func (d *dir) share(draft, folder string) error {
+	const groupReads = 0o050
+	if root, err := os.Stat(d.root); err != nil || root.Mode()&groupReads != groupReads {
+		return vfs.MkdirAll(vfs.OS{}, folder)
+	}
+	return errors.Join(os.Chmod(draft, 0o640), vfs.MkdirAll(groupFS{}, folder))
+}
+
+type groupFS struct{ vfs.OS }
+
+func (groupFS) Mkdir(path string) error { return os.Mkdir(path, 0o750) }
 
 func (d *dir) draft(content *io.SectionReader) (path string, err error) {
 	folder := filepath.Join(d.root, drafts)
