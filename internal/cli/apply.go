@@ -72,6 +72,8 @@ func (p *applier) run(ctx context.Context) error {
 	if err := errors.Join(p.from.ExpandURL(), p.to.ExpandURL()); err != nil {
 		return err
 	}
+	ctx, unhook := onHangup(ctx, func() { p.Logger().Warn(runner.NothingToReload) })
+	defer unhook()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	if p.EventsOnStdout = endpoint.Scheme(p.to.URL) == endpoint.StdoutScheme; p.EventsOnStdout {

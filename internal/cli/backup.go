@@ -5,14 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/internal/cli/runner"
 )
 
 func newBackup(a *console.App) *cobra.Command {
-	cmd := newSecondProcess(pipeline.New(a), walrill.Backup, &cobra.Command{
+	cmd := newSecondProcess(pipeline.New(a), (*runner.Runner).Backup, &cobra.Command{
 		Use:   "backup",
 		Short: "Stand by, and deliver when the host cannot",
 		Long: `Backup stands by for a consumer of the host. It takes over when the host dies
@@ -20,7 +19,8 @@ or online delivery is stopped, delivers all that the log holds, and hands back
 when the host asks. Either process may start first.
 
 Give it the same --name and --to as the host, or the same config file: it then
-stands by for every consumer in the file, or for the one named.`,
+stands by for every consumer in the file, or for the one named. SIGHUP reloads
+the file.`,
 		Example: `  walrill backup --dir data --name audit --to file:audit.jsonl
   walrill backup --config walrill.yaml`,
 	})
@@ -28,7 +28,7 @@ stands by for every consumer in the file, or for the one named.`,
 }
 
 // newSecondProcess completes a command that delivers beside the host.
-func newSecondProcess(p *pipeline.Pipeline, consume runner.DeliverFunc, cmd *cobra.Command) *cobra.Command {
+func newSecondProcess(p *pipeline.Pipeline, run func(*runner.Runner, context.Context) error, cmd *cobra.Command) *cobra.Command {
 	to := pipeline.NewConsumer()
 	cmd.GroupID = groupDeliver
 	p.Offer(cmd, "dir")
@@ -47,7 +47,7 @@ func newSecondProcess(p *pipeline.Pipeline, consume runner.DeliverFunc, cmd *cob
 			return err
 		}
 		p.Listen = listen
-		return deliver(cmd.Context(), p, func(r *runner.Runner, ctx context.Context) error { return r.Beside(ctx, consume) })
+		return serve(cmd.Context(), p, run)
 	}
 	return cmd
 }

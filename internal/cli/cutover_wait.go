@@ -68,6 +68,8 @@ func (r *replication) trouble(stats walrill.Stats) error {
 	switch ours := r.hosting != nil; {
 	case ours && r.hosting.Err() != nil:
 		return context.Cause(r.hosting)
+	case c.Paused:
+		return fmt.Errorf("consumer %q is paused; see walrill consumer resume", r.consumer)
 	case ours: // until it ends, the failures on show may be an earlier run's
 	case !stats.HostAlive:
 		return errors.New("walrill run has ended; run the cutover again")

@@ -2,6 +2,7 @@
 // root.go lists them. What they share is below, each part using only later ones:
 //
 //	runner    runs a pipeline: as the host or beside it, with --listen
+//	control   pauses, resumes and restarts a consumer of another process
 //	pipeline  the sources and consumers that the flags or a config file describe
 //	endpoint  from a URL to a connector; a new connector goes in its kinds.go
 //	console   standard output, the logger, tables, and errors of usage

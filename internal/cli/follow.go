@@ -3,19 +3,19 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/pipeline"
+	"github.com/walrill/walrill/internal/cli/runner"
 )
 
 func newFollow(a *console.App) *cobra.Command {
 	p := pipeline.New(a)
-	cmd := newSecondProcess(p, walrill.Follow, &cobra.Command{
+	cmd := newSecondProcess(p, (*runner.Runner).Follow, &cobra.Command{
 		Use:   "follow",
 		Short: "Deliver a consumer that the host does not run",
 		Long: `Follow delivers the log from its files to a destination of its own, whether the
 host is alive or not. Its cursor is kept under --name, and holds the log back
-like any other.`,
+like any other. With --config, SIGHUP reloads the file.`,
 		Example: `  walrill follow --dir data --name lake --to file:lake.jsonl
   walrill follow --dir data --name nightly --to postgres://app@warehouse/shop --once`,
 	})

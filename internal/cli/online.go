@@ -26,7 +26,8 @@ func newOnline(a *console.App) *cobra.Command {
 			Short: "Have the host stop delivering a consumer",
 			Long: `Stop has the host let go of a consumer after the batch in flight. A backup process
 takes over if there is one; otherwise its events wait in the log. The stop
-holds across restarts, until walrill online start.`,
+holds across restarts, until walrill online start. To have nobody deliver, use
+walrill consumer pause.`,
 			Example: "  walrill online stop --dir data --name search",
 		}, new(false), func(dir *walrill.Dir, name string) (string, error) {
 			return "is left to a backup process, until walrill online start", dir.StopOnline(name)
@@ -60,12 +61,14 @@ func startOnline(dir *walrill.Dir, name string) (string, error) {
 		}
 		var why string
 		switch c, _ := pipeline.FindConsumerStats(stats, name); {
+		case c.Paused:
+			return "is no longer stopped, but is paused until walrill consumer resume", nil
 		case !stats.HostAlive:
 			return "is no longer stopped, but no host is running: the next one delivers it", nil
 		case c.Mode == walrill.ModeOnline || c.Mode == walrill.ModeBackground:
 			return "is delivered by the host", nil
 		case !c.Hosted && time.Since(began) > hostedPatience && c.Error != "":
-			why = "it has stopped on an error; fix the cause and restart the host: " + c.Error
+			why = "it has stopped on an error; fix the cause and run walrill consumer restart: " + c.Error
 		case !c.Hosted && time.Since(began) > hostedPatience:
 			why = "the host does not run it; restart the host with this consumer"
 		case c.Hosted && c.Mode == walrill.ModeActive:

@@ -24,6 +24,7 @@ delivers what the directory holds.
 
 SIGTERM or Ctrl-C stops the sources, lets the consumers catch up and saves
 their cursors. A second signal leaves at once, which loses nothing either.
+SIGHUP reloads the config file.
 
 ` + a.Destinations.Help(),
 		Example: `  walrill run --dir data --from postgres://app@db/shop --tables public.orders
@@ -33,7 +34,7 @@ their cursors. A second signal leaves at once, which loses nothing either.
 			if err := p.Describe(from, to); err != nil {
 				return err
 			}
-			return deliver(cmd.Context(), p, (*runner.Runner).Host)
+			return serve(cmd.Context(), p, (*runner.Runner).Host)
 		},
 	}
 	from.Naming.StringVar(&from.Name, "source", "", "the source's `name` (default the directory's one source, or the database's name)")
@@ -49,6 +50,22 @@ their cursors. A second signal leaves at once, which loses nothing either.
 	flags.AddFlagSet(to.Options)
 	option.Naming.Put(flags, "source", "name")
 	return groupFlags(cmd, "dir", "from", "to", "tables", "once")
+}
+
+// serve is deliver for a command that reloads its config file at SIGHUP.
+func serve(ctx context.Context, p *pipeline.Pipeline, run func(*runner.Runner, context.Context) error) error {
+	reloads := make(chan struct{}, 1)
+	ctx, stop := onHangup(ctx, func() {
+		select {
+		case reloads <- struct{}{}:
+		default: // the one that waits will read the same file
+		}
+	})
+	defer stop()
+	return deliver(ctx, p, func(r *runner.Runner, ctx context.Context) error {
+		r.Reloads = reloads
+		return run(r, ctx)
+	})
 }
 
 // deliver opens what p describes, and has run deliver it.

@@ -84,7 +84,7 @@ func TestOnlineStartSaysWhatCameOfIt(t *testing.T) {
 	s.run(0, "online stop --dir ~/d --name good")
 	s.awaitMode("good", "STOPPED")
 	s.fails(0, "online start --dir ~/d --name good", "is delivered by the host")
-	s.fails(1, "online start --dir ~/d --name bad", "no such table", "restart the host")
+	s.fails(1, "online start --dir ~/d --name bad", "no such table", "walrill consumer restart")
 	s.fails(1, "online start --dir ~/d --name absent", "the host does not run it")
 }
 

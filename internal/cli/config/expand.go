@@ -109,6 +109,6 @@ func lookup(path, name, fallback string) (string, error) {
 
 // readSecret drops what editors add around a line: a byte order mark and the newline.
 func readSecret(path string) (string, error) {
-	text, err := readLimited(path)
+	text, err := ReadFile(path)
 	return strings.TrimRight(strings.TrimPrefix(string(text), "\ufeff"), "\r\n"), err
 }

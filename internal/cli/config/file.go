@@ -33,14 +33,15 @@ type Section struct {
 
 // Load reads and parses the file at path.
 func Load(path string) (*File, error) {
-	text, err := readLimited(path)
+	text, err := ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the config file: %w", err)
 	}
 	return Parse(path, text)
 }
 
-func readLimited(path string) ([]byte, error) {
+// ReadFile reads a file that is no larger than a config file may be.
+func ReadFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,7 @@ type App struct {
 
 	LogFormat string
 	logLevel  string
+	level     *slog.LevelVar // that the logger heeds
 	LogFlags  *pflag.FlagSet
 
 	// EventsOnStdout keeps progress bars from being drawn among events.
@@ -39,23 +40,39 @@ type App struct {
 }
 
 func New(stdout, stderr io.Writer) *App {
-	a := &App{Stdout: stdout, Stderr: stderr, Destinations: endpoint.Destinations, LogFormat: "text", logLevel: "info", LogFlags: option.NewSet()}
-	a.LogFlags.Var(option.Choice(&a.LogFormat, "text", "json"), "log-format", "how to write messages")
-	a.LogFlags.Var(option.Choice(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "the least important messages to write")
+	a := &App{Stdout: stdout, Stderr: stderr, Destinations: endpoint.Destinations, level: new(slog.LevelVar)}
+	a.defineLogFlags()
 	a.Display = sync.OnceValue(func() *progress.Display {
 		crowded := a.EventsOnStdout && IsTerminal(stdout)
 		return progress.New(stderr, IsTerminal(stderr) && a.LogFormat == "text" && !crowded)
 	})
 	a.Logger = sync.OnceValue(func() *slog.Logger {
-		var level slog.Level
-		_ = level.UnmarshalText([]byte(a.logLevel)) // the flag admits only valid ones
-		options := &slog.HandlerOptions{Level: level}
+		a.ApplyLogLevel()
+		options := &slog.HandlerOptions{Level: a.level}
 		if a.LogFormat == "json" {
 			return slog.New(slog.NewJSONHandler(printable.Writer(a.Display()), options))
 		}
 		return slog.New(slog.NewTextHandler(printable.Writer(a.Display()), options))
 	})
 	return a
+}
+
+func (a *App) defineLogFlags() {
+	a.LogFormat, a.logLevel, a.LogFlags = "text", "info", option.NewSet()
+	a.LogFlags.Var(option.Choice(&a.LogFormat, "text", "json"), "log-format", "how to write messages")
+	a.LogFlags.Var(option.Choice(&a.logLevel, "debug", "info", "warn", "error"), "log-level", "the least important messages to write")
+}
+
+// Fork returns an App with the same logger and flags of its own, which are not set.
+func (a *App) Fork() *App {
+	fork := *a
+	fork.defineLogFlags()
+	return &fork
+}
+
+// ApplyLogLevel gives the logger the level of this App's flag.
+func (a *App) ApplyLogLevel() {
+	_ = a.level.UnmarshalText([]byte(a.logLevel)) // the flag admits only valid ones
 }
 
 func IsTerminal(w io.Writer) bool {

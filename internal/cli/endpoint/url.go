@@ -45,6 +45,16 @@ func Query(rawURL string) *params.Query {
 	return params.NewQuery(&url.URL{RawQuery: query})
 }
 
+// Parameters returns those of a URL's parameters that can be read, with a webhook's after the #.
+func Parameters(rawURL string) url.Values {
+	query, _ := queryOf(rawURL)
+	if u, err := Parse(rawURL); err == nil && isWeb(rawURL) {
+		query += "&" + u.EscapedFragment()
+	}
+	values, _ := url.ParseQuery(query)
+	return values
+}
+
 // isWeb reports whether a URL is a webhook's.
 func isWeb(rawURL string) bool { return Scheme(rawURL) == "http" || Scheme(rawURL) == "https" }
 

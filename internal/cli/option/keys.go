@@ -16,14 +16,22 @@ func LookupKey(flags *pflag.FlagSet, key config.Key) *pflag.Flag {
 	return flags.Lookup(strings.ReplaceAll(key.Name, "_", "-"))
 }
 
+// KeyName returns the key of the config file that stands for a flag.
+func KeyName(f *pflag.Flag) string { return strings.ReplaceAll(f.Name, "-", "_") }
+
 func KeyNames(flags *pflag.FlagSet) (names []string) {
-	flags.VisitAll(func(f *pflag.Flag) { names = append(names, strings.ReplaceAll(f.Name, "-", "_")) })
+	flags.VisitAll(func(f *pflag.Flag) { names = append(names, KeyName(f)) })
 	return names
 }
 
-// isPath reports whether a key's value names a file.
 func isPath(key config.Key) bool {
-	switch text, _ := key.Text(); key.Name {
+	text, _ := key.Text()
+	return NamesFile(key.Name, text)
+}
+
+// NamesFile reports whether text, as the value of a key or a parameter, is a path.
+func NamesFile(name, text string) bool {
+	switch strings.TrimPrefix(name, "registry_") {
 	case "tls_ca", "tls_cert", "tls_key":
 		return !strings.Contains(text, "-----BEGIN")
 	case "sslrootcert":

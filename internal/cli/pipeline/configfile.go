@@ -12,6 +12,19 @@ import (
 	"github.com/walrill/walrill/internal/cli/option"
 )
 
+// readSections adds those of the file's sources and consumers that the command runs.
+func (p *Pipeline) readSections(file *config.File) error {
+	switch {
+	case p.reading.beside && len(file.Consumers) == 0:
+		return console.Usagef("%s has no consumers", file.Path)
+	case p.reading.beside:
+		return p.ReadConsumers(file, p.reading.only)
+	case len(file.Sources)+len(file.Consumers) == 0:
+		return console.Usagef("%s has no sources and no consumers", file.Path)
+	}
+	return errors.Join(p.ReadSources(file), p.ReadConsumers(file, ""))
+}
+
 // ReadSources adds the file's sources to the pipeline.
 func (p *Pipeline) ReadSources(file *config.File) error {
 	var errs []error

@@ -29,6 +29,7 @@ type Consumer struct {
 	OnOverflow     string
 	AcceptGaps     bool
 	lanes          int
+	matched        []string // the patterns that Vet has found to match
 
 	// After open: the destination followed by any lanes, and what to deliver to.
 	Opened  []consumer.Consumer
@@ -96,6 +97,14 @@ func (c *Consumer) Open(p *Pipeline) error {
 		c.Wrapped = &gapAccepter{c.Wrapped, t.Logger}
 	}
 	return c.Blame(err)
+}
+
+// Another opens a consumer like c, with a destination of its own. The caller closes
+// it in any case.
+func (c *Consumer) Another(p *Pipeline) (*Consumer, error) {
+	another := *c
+	another.Opened = nil
+	return &another, another.Open(p)
 }
 
 func (c *Consumer) openDestination(kind endpoint.DestinationKind, t endpoint.Target) (consumer.Consumer, error) {

@@ -62,6 +62,7 @@ type PatternCheck struct {
 // NewPatternCheck starts from what the data directory, if any, knows of c.
 func (p *Pipeline) NewPatternCheck(c *Consumer) PatternCheck {
 	check := PatternCheck{p, c.Options, hidingOptions, new(columns.Known)}
+	check.known.Add(c.matched...)
 	saved, err := metastore.At(p.Dir).Consumer(c.Name)
 	if p.Dir != "" && saved.Wrappers != nil {
 		check.known.Add(saved.Wrappers.Known...)

@@ -46,6 +46,8 @@ type Pipeline struct {
 
 	Sources   []*Source
 	Consumers []*Consumer
+
+	reading reading
 }
 
 func New(a *console.App) *Pipeline {
@@ -103,6 +105,14 @@ func (p *Pipeline) ReadSettings() (*config.File, error) {
 	file, err := config.Load(p.ConfigPath)
 	if err != nil {
 		return nil, console.Usage(err)
+	}
+	if p.reading.flags == nil {
+		p.reading.flags = map[string]string{}
+		p.Settings.VisitAll(func(f *pflag.Flag) {
+			if f.Changed {
+				p.reading.flags[f.Name] = f.Value.String()
+			}
+		})
 	}
 	for _, key := range file.Settings {
 		switch flag := option.LookupKey(p.Settings, key); {
@@ -167,6 +177,7 @@ func (p *Pipeline) Open() error {
 		errs = append(errs, errors.New(strings.NewReplacer("SegmentSize", "segment_size", "MaxDiskBytes", "max_disk_bytes").Replace(err.Error())))
 	}
 	for _, s := range p.Sources {
+		s.Fingerprint = p.fingerprint(&s.Spec)
 		errs = append(errs, s.Open())
 	}
 	taken := map[string]string{}
@@ -185,6 +196,7 @@ func (p *Pipeline) Open() error {
 		taken[endpoint.Absolute(endpoint.FilePath(c.URL))] = c.Name
 	}
 	for _, c := range p.Consumers {
+		c.Fingerprint = p.fingerprint(&c.Spec)
 		errs = append(errs, c.Open(p))
 	}
 	return console.Usage(errors.Join(errs...))
@@ -217,10 +229,7 @@ func (p *Pipeline) Describe(from *Source, to *Consumer) error {
 		if err := refuseWithConfig(from.Naming, from.Options, to.Naming, to.Options); err != nil {
 			return err
 		}
-		if len(file.Sources)+len(file.Consumers) == 0 {
-			return console.Usagef("%s has no sources and no consumers", file.Path)
-		}
-		return errors.Join(p.ReadSources(file), p.ReadConsumers(file, ""))
+		return p.readSections(file)
 	}
 
 	p.Consumers = append(p.Consumers, to)
@@ -253,13 +262,12 @@ func (p *Pipeline) DescribeConsumers(to *Consumer) error {
 	case file == nil:
 		p.Consumers = append(p.Consumers, to)
 		return to.ExpandURL()
-	case len(file.Consumers) == 0:
-		return console.Usagef("%s has no consumers", file.Path)
 	}
 	if err := refuseWithConfig(to.Naming, to.Options); err != nil {
 		return err
 	}
-	return p.ReadConsumers(file, to.Name)
+	p.reading.beside, p.reading.only = true, to.Name
+	return p.readSections(file)
 }
 
 // Complete offers the shell names from the data directory.

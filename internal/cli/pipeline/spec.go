@@ -27,6 +27,8 @@ type Spec struct {
 	// that are also keys in the config file.
 	Naming, Options *pflag.FlagSet
 	Section         *config.Section // nil if it comes from flags
+
+	Fingerprint Fingerprint // as of the pipeline's Open
 }
 
 func NewSpec(role string) Spec {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/pflag"
 
@@ -68,6 +69,8 @@ func HideColumns(flags *pflag.FlagSet) WrapFunc {
 	hash := option.List(flags, "hash-columns", "columns whose values become their HMAC-SHA256")
 	keyFile := flags.String("hash-key-file", "", "the `file` with the secret key for --hash-columns")
 	option.Changes.Put(flags, "drop-columns", "mask-columns", "hash-columns", "hash-key-file")
+	// Once, so that only a config reload brings another key.
+	readKey := sync.OnceValues(func() ([]byte, error) { return os.ReadFile(*keyFile) })
 	return func(c consumer.Consumer, _ endpoint.Target) (consumer.Consumer, error) {
 		if (len(*hash) > 0) != (*keyFile != "") {
 			return nil, errors.New("hash-columns and hash-key-file go together; make a key with: openssl rand -hex 32")
@@ -76,7 +79,7 @@ func HideColumns(flags *pflag.FlagSet) WrapFunc {
 			c = wrap.MaskColumns(c, *mask...)
 		}
 		if len(*hash) > 0 {
-			key, err := os.ReadFile(*keyFile)
+			key, err := readKey()
 			if err != nil {
 				return nil, fmt.Errorf("hash-key-file: %w", err)
 			}

@@ -87,8 +87,13 @@ func (t *Tracker) ObserveConsumer(c walrill.ConsumerStats, once bool) Sighting {
 	if c.Mode != walrill.ModeStopped || t.State != "" { // at first it is only starting
 		seen.State = string(c.Mode)
 	}
+	if c.Paused && c.Mode == walrill.ModeStopped {
+		seen.State = "PAUSED"
+	}
 	switch {
 	case !once || c.LagBytes == 0:
+	case c.Paused:
+		seen.Trouble = "an operator has paused it; see walrill consumer resume"
 	case c.Error != "":
 		seen.Trouble = c.Error
 	case c.OnlineStopped && c.Mode != walrill.ModeBackup:

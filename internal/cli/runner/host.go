@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/sources"
@@ -22,19 +22,14 @@ var (
 	ErrInterrupted = errors.New("interrupted before all was delivered; the next run goes on from here")
 )
 
-// startPatience is how long the sources wait for the consumers. One that is new
-// to a trimmed log has no cursor until its destination answers, if ever.
-const startPatience = 10 * time.Second
-
-// A host is a runner with an engine.
+// A host is the post of the process that has the engine.
 type host struct {
 	*Runner
 	engine *walrill.Engine
 	log    *slog.Logger
 
-	capturing, consuming jobs
-	warned               sync.Map // the names of the consumers that a warning was given of
-	covered              sync.Map // by source, refillsAsked as of before --once found it idle
+	warned  sync.Map // the warnings that were given of consumers
+	covered sync.Map // by source, refillsAsked as of before --once found it idle
 }
 
 // Host runs the pipeline in the process that writes the log, until ctx ends or
@@ -54,98 +49,62 @@ func (r *Runner) Host(ctx context.Context) error {
 	server.serve(engine.Stats)
 
 	h := &host{Runner: r, engine: engine, log: r.Logger()}
-	if err := h.start(ctx); err != nil {
+	// A signal drains the jobs, and so must not cancel them.
+	s := r.newSupervisor(ctx, context.WithoutCancel(ctx), cdcworker.RoleHost, h)
+	defer s.leave()
+	if err := h.start(s); err != nil {
 		return errors.Join(err, h.close())
 	}
-	stopWatching := r.watch(h.stats, slices.Concat(h.capturing, h.consuming))
-	defer func() { stopWatching() }()
+	defer r.watch(h.warn)()
 
-	h.wait(ctx)
-	for round := 0; r.Once && round < maxRounds && h.recapture(ctx); round++ {
-		stopWatching()
-		stopWatching = r.watch(h.stats, slices.Concat(h.capturing, h.consuming))
-		h.wait(ctx)
+	s.supervise()
+	for round := 0; r.Once && round < maxRounds && h.recapture(s); round++ {
+		s.supervise()
 	}
-	h.stats() // a short run ends between two looks
+	h.warn() // a short run ends between two looks
 	if ctx.Err() != nil && r.Once {
 		err = ErrInterrupted
 	}
-	if err = errors.Join(err, h.shutdown(ctx), h.capturing.err(), h.consuming.err()); err == nil {
+	if err = errors.Join(err, h.shutdown(ctx), r.jobs().of(roleSource).err(), r.jobs().of(roleConsumer).err()); err == nil {
 		h.log.Info("done", "position", engine.End())
 	}
 	return err
 }
 
-// start starts the consumers, and the sources once each consumer holds the
-// log: a fast consumer must not let retention take what a slow starter needs.
-func (h *host) start(ctx context.Context) error {
-	for _, s := range h.Sources {
-		if s.Name != "" {
+// start starts the consumers, and the sources once each consumer holds the log.
+func (h *host) start(s *supervisor) (err error) {
+	for _, src := range h.Sources {
+		if src.Name != "" {
 			continue
 		}
-		var err error
-		if s.Name, err = pipeline.DefaultSourceName(s.URL, h.engine.Stats().Sources); err != nil {
+		if src.Name, err = pipeline.DefaultSourceName(src.URL, h.stats().Sources); err != nil {
 			return err
 		}
 	}
-	// A signal drains the jobs, and so must not cancel them.
-	lasting := context.WithoutCancel(ctx)
-	for _, c := range h.Consumers {
-		h.consuming = append(h.consuming, h.startJob(lasting, &c.Spec, func(job context.Context) error {
-			ctx, err := h.CheckPatterns(job, ctx, c)
-			if err != nil {
-				return err
-			}
-			options, err := c.ConsumeOptions(h.engine, h.Patience(c.RetryFor))
-			if err != nil {
-				return err
-			}
-			return h.engine.Consume(ctx, c.Name, c.Wrapped, options...)
-		}))
-	}
-	h.awaitConsumers(ctx)
+	tasks := s.tasks(h.Pipeline)
+	consumers := s.start(tasks, roleConsumer)
+	s.awaitConsumers(consumers)
 	// A source may leave a trace in its database, such as a slot: not for nothing.
-	if ctx.Err() != nil || len(h.consuming) > 0 && h.consuming.failed() {
-		return nil //nolint:nilerr // the caller sees the signal too
-	}
-	for _, s := range h.Sources {
-		h.capturing = append(h.capturing, h.startSource(ctx, s))
+	if s.signal.Err() == nil && (len(consumers) == 0 || !consumers.failed()) {
+		s.start(tasks, roleSource)
 	}
 	return nil
 }
 
-func (h *host) startSource(ctx context.Context, s *pipeline.Source) *job {
-	return h.startJob(context.WithoutCancel(ctx), &s.Spec, func(ctx context.Context) error { return h.capture(ctx, s) })
-}
+func (h *host) stats() walrill.Stats { return h.engine.Stats() }
 
-// awaitConsumers waits until each has its cursor and is being delivered, or has ended.
-func (h *host) awaitConsumers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
-	defer cancel()
-	stats := h.engine.Stats()
-	for _, j := range h.consuming {
-		for ; j.running(); stats = h.engine.Stats() {
-			c, listed := pipeline.FindConsumerStats(stats, j.name)
-			holds := listed && (c.Error == "" || c.Position >= stats.Oldest) // a failure is listed with no cursor too
-			if holds && (c.Mode != walrill.ModeStopped || c.OnlineStopped) || retry.Sleep(ctx, 2*time.Millisecond) != nil {
-				break
-			}
-		}
-	}
-}
-
-// stats returns the engine's, and warns once of each consumer that falls behind
+// warn returns the stats, and warns once of each consumer that falls behind
 // because nobody delivers it.
-func (h *host) stats() walrill.Stats {
-	stats := h.engine.Stats()
+func (h *host) warn() walrill.Stats {
+	stats, all := h.stats(), h.jobs()
 	warn := func(name, text, remedy string) {
-		if _, again := h.warned.LoadOrStore(name, true); !again {
+		if _, again := h.warned.LoadOrStore(name+" "+text, true); !again {
 			h.log.Warn(text, "consumer", name, "remedy", fmt.Sprintf("%s --dir %s --name %s", remedy, h.Dir, name))
 		}
 	}
 	for _, c := range stats.Consumers {
-		ours := slices.ContainsFunc(h.consuming, func(j *job) bool { return j.name == c.Name })
-		switch {
+		switch ours := c.Hosted || all.find(roleConsumer, c.Name) != nil; {
+		case c.Paused: // which watch says
 		case ours && c.OnlineStopped:
 			warn(c.Name, "online delivery is stopped, so only a backup process delivers", "walrill online start")
 		case !ours && c.Mode == walrill.ModeStopped && c.LagBytes > 0:
@@ -154,6 +113,16 @@ func (h *host) stats() walrill.Stats {
 	}
 	return stats
 }
+
+func (h *host) consume(ctx context.Context, p *pipeline.Pipeline, c *pipeline.Consumer) error {
+	options, err := c.ConsumeOptions(h.engine, p.Patience(c.RetryFor))
+	if err != nil {
+		return err
+	}
+	return h.engine.Consume(ctx, c.Name, c.Wrapped, options...)
+}
+
+func (h *host) removeConsumer(name string) error { return h.engine.RemoveConsumer(name) }
 
 func (h *host) capture(ctx context.Context, s *pipeline.Source) error {
 	if !h.Once {
@@ -199,26 +168,27 @@ func (h *host) waitSource(ctx context.Context, name string) error {
 
 // wait returns when ctx ends, when no consumer is left, or when no source is
 // left and the consumers have caught up.
-func (h *host) wait(ctx context.Context) {
+func (h *host) wait(ctx context.Context, all jobs) {
+	capturing, consuming := all.of(roleSource), all.of(roleConsumer)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if len(h.consuming) > 0 {
+	if len(consuming) > 0 {
 		go func() {
-			h.consuming.wait(ctx)
+			consuming.wait(ctx)
 			cancel()
 		}()
 	}
-	if len(h.capturing) == 0 && !h.Once {
+	if len(capturing) == 0 && !h.Once {
 		<-ctx.Done()
 		return
 	}
-	h.capturing.wait(ctx)
+	capturing.wait(ctx)
 	end := h.engine.End()
-	for _, j := range h.consuming {
+	for _, j := range consuming {
 		// Shutdown would not wait for one that a backup process delivers.
 		waiting, stop := context.WithCancel(j.ctx)
 		unhook := context.AfterFunc(ctx, stop)
-		if h.engine.Wait(waiting, j.name, end) != nil {
+		if h.engine.Wait(waiting, j.Name, end) != nil {
 			jobs{j}.wait(ctx) // it has failed, and will say why
 		}
 		unhook()
@@ -232,12 +202,12 @@ func (h *host) shutdown(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		h.log.Info("stopping; a second signal leaves at once")
-		_ = retry.Sleep(draining, h.DrainTimeout) // either way the wait is over
+		_ = retry.Sleep(draining, h.latest().DrainTimeout) // either way the wait is over
 		cancel()
 	})()
 	err := h.engine.Shutdown(draining)
 	if errors.Is(err, context.Canceled) {
-		h.log.Warn("not every consumer caught up in time; the next run goes on from their cursors", "drain_timeout", h.DrainTimeout.String())
+		h.log.Warn("not every consumer caught up in time; the next run goes on from their cursors", "drain_timeout", h.latest().DrainTimeout.String())
 	}
 	// A consumer that failed says so itself, and a failed log when it is closed.
 	return h.close()
@@ -245,7 +215,7 @@ func (h *host) shutdown(ctx context.Context) error {
 
 func (h *host) close() error {
 	err := h.engine.Close()
-	slices.Concat(h.capturing, h.consuming).wait(context.Background())
+	h.jobs().wait(context.Background())
 	if errors.Is(err, walrill.ErrClosed) {
 		return nil
 	}

@@ -48,7 +48,8 @@ func (s *server) serve(stats func() walrill.Stats) {
 	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.http = http.Server{
 		Handler: monitor.NewHandler(func() walrill.Stats { return s.runner.withFailures(stats()) }, monitor.Options{
-			StuckAfter: s.runner.StuckAfter, DeadLetters: s.runner.HeldLetters, MoreMetrics: process,
+			StuckAfter: s.runner.StuckAfter, MoreMetrics: process,
+			DeadLetters: func() map[string]int { return s.runner.latest().HeldLetters() },
 		}),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),

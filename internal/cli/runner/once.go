@@ -29,22 +29,20 @@ func refillsAsked(s walrill.Stats) (n uint64) {
 
 // recapture starts again the sources that --once had stopped before a consumer
 // asked for a refill, and reports whether there were any.
-func (h *host) recapture(ctx context.Context) (again bool) {
-	if ctx.Err() != nil || !slices.ContainsFunc(h.consuming, (*job).running) {
+func (h *host) recapture(s *supervisor) (again bool) {
+	if s.signal.Err() != nil || !slices.ContainsFunc(h.jobs().of(roleConsumer), (*job).running) {
 		return false
 	}
-	stats := h.engine.Stats()
-	for i, j := range h.capturing {
-		s, _ := pipeline.FindSourceStats(stats, j.name)
-		covered, _ := h.covered.Load(j.name)
-		awaited := slices.ContainsFunc(stats.Consumers, func(c walrill.ConsumerStats) bool { return slices.Contains(c.Awaits, j.name) })
-		asked := awaited || s.Requests > 0 && s.Phase != sources.PhaseFinished || covered != nil && covered != refillsAsked(stats)
-		if asked && !j.running() && (j.err == nil || errors.Is(j.err, sources.ErrHeldBack)) {
-			h.failures.Delete(j)
-			h.capturing[i], again = h.startSource(ctx, h.Sources[i]), true
-		}
-	}
-	return again
+	stats := h.stats()
+	due := h.jobs().of(roleSource).where(func(j *job) bool {
+		src, _ := pipeline.FindSourceStats(stats, j.Name)
+		covered, _ := h.covered.Load(j.Name)
+		awaited := slices.ContainsFunc(stats.Consumers, func(c walrill.ConsumerStats) bool { return slices.Contains(c.Awaits, j.Name) })
+		asked := awaited || src.Requests > 0 && src.Phase != sources.PhaseFinished || covered != nil && covered != refillsAsked(stats)
+		return asked && !j.running() && (j.err == nil || errors.Is(j.err, sources.ErrHeldBack))
+	})
+	s.startAgain(due)
+	return len(due) > 0
 }
 
 // awaitRefill is for --once beside a host. If the consumer has a refill coming, it
@@ -77,7 +75,7 @@ func isBusy(s walrill.SourceStats) bool { return s.Requests > 0 || s.Phase == so
 func (r *Runner) Conclude(err error) error {
 	stats := pipeline.DirStats(r.Dir)()
 	var lacks []error
-	for _, c := range r.Consumers {
+	for _, c := range r.latest().Consumers {
 		s, _ := pipeline.FindConsumerStats(stats, c.Name)
 		lack := func(text string) { lacks = append(lacks, fmt.Errorf("consumer %q: %s", c.Name, text)) }
 		if n, _ := pipeline.BoxOf(r.Dir, c.Name).Len(); n > 0 {
