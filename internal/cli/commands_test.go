@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/cli/console"
@@ -272,6 +275,34 @@ func TestEveryCommandHasHelpAndDocs(t *testing.T) {
 	for line, want := range map[string]string{"": "Get started", "version": "walrill ", "completion bash": "complete -o", "run --help": "file:PATH"} {
 		out, _ := s.run(0, line)
 		s.contains(out, want)
+	}
+}
+
+func TestLongHelpIsGrouped(t *testing.T) {
+	s := newSandbox(t)
+	flagLine := regexp.MustCompile(`(?m)^  (?:-\w,|   ) --([\w-]+)`)
+	for _, cmd := range newRoot(console.New(nil, nil)).Commands() {
+		out, _ := s.run(0, "help "+cmd.Name())
+		var groups [][]string
+		for part := range strings.SplitSeq(out, "\n\n") {
+			var names []string
+			for _, m := range flagLine.FindAllStringSubmatch(part, -1) {
+				names = append(names, m[1])
+			}
+			if len(names) > 10 {
+				t.Errorf("%s lists %d flags in one go; give them headings", cmd.Name(), len(names))
+			} else if names != nil {
+				groups = append(groups, names)
+			}
+		}
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if !f.Hidden && !slices.Contains(slices.Concat(groups...), f.Name) {
+				t.Errorf("the help of %s leaves out --%s", cmd.Name(), f.Name)
+			}
+		})
+		if cmd.Name() == "run" && strings.Join(groups[0], " ") != "dir from to tables once" {
+			t.Errorf("run begins with %v", groups[0])
+		}
 	}
 }
 

@@ -267,8 +267,10 @@ type process struct {
 	stdout, stderr transcript
 }
 
-func (s sandbox) command(line string) *process {
-	ctx, cancel := context.WithTimeout(s.Context(), testDeadline)
+func (s sandbox) command(line string) *process { return s.commandFor(testDeadline, line) }
+
+func (s sandbox) commandFor(lifetime time.Duration, line string) *process {
+	ctx, cancel := context.WithTimeout(s.Context(), lifetime)
 	s.Cleanup(cancel)
 	self, err := os.Executable()
 	if err != nil {
