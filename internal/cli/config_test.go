@@ -145,6 +145,10 @@ func TestTheStarterIsValidWithEveryLineSwitchedOn(t *testing.T) {
 	s := sandbox{t, t.TempDir()}
 	s.run(0, "init ~/w.yaml")
 	s.fails(1, "init ~/w.yaml", "exists")
+	s.run(0, "init ~/second.yaml")
+	if printed, _ := s.run(0, "config-schema"); printed == "" || printed != s.read("walrill.schema.json") {
+		t.Error("the schema is not beside the starter")
+	}
 	s.write("pw", "x")
 	text := s.read("w.yaml")
 	full := regexp.MustCompile(`(?m)# ( *[a-z_]+:( |$))`).ReplaceAllString(text, "$1")

@@ -3,6 +3,7 @@
 //
 //	runner    runs a pipeline: as the host or beside it, with --listen
 //	control   pauses, resumes and restarts a consumer of another process
+//	schema    the config file as a JSON Schema
 //	pipeline  the sources and consumers that the flags or a config file describe
 //	endpoint  from a URL to a connector; a new connector goes in its kinds.go
 //	console   standard output, the logger, tables, and errors of usage

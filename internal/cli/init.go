@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/walrill/walrill/internal/cli/console"
+	"github.com/walrill/walrill/internal/cli/schema"
 )
 
 //go:embed starter.yaml
@@ -20,7 +22,9 @@ func newInit(a *console.App) *cobra.Command {
 		Use:     "init [FILE]",
 		GroupID: groupStart,
 		Short:   "Write a commented config file to start from",
-		Long:    "Init writes a commented config file, walrill.yaml unless another is named. It never\noverwrites one. The name - means standard output.",
+		Long: `Init writes a commented config file, walrill.yaml unless another is named, and
+beside it the JSON Schema with which an editor completes and checks it. It
+overwrites neither. The name - means standard output.`,
 		Example: `  walrill init
   walrill init /etc/walrill/walrill.yaml`,
 		Args: cobra.MaximumNArgs(1),
@@ -34,18 +38,28 @@ func newInit(a *console.App) *cobra.Command {
 				return err
 			}
 			// Private, because passwords tend to end up in it.
-			f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-			if errors.Is(err, fs.ErrExist) {
+			if err := writeNew(path, []byte(starter), 0o600); errors.Is(err, fs.ErrExist) {
 				return fmt.Errorf("%s exists; name another file, or see the starter with walrill init -", path)
 			} else if err != nil {
 				return err
 			}
-			_, err = f.WriteString(starter)
-			if err := errors.Join(err, f.Close()); err != nil {
+			beside := filepath.Join(filepath.Dir(path), schema.FileName)
+			if err := writeNew(beside, schema.Generate(a), 0o644); err == nil {
+				fmt.Fprintf(a.Stderr, "Wrote %s, for your editor.\n", beside)
+			} else if !errors.Is(err, fs.ErrExist) {
 				return err
 			}
 			fmt.Fprintf(a.Stderr, "Wrote %[1]s. Edit it, then:\n  walrill check --config %[1]s\n  walrill run --config %[1]s\n", path)
 			return nil
 		},
 	}
+}
+
+func writeNew(path string, text []byte, mode fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(text)
+	return errors.Join(err, f.Close())
 }

@@ -80,7 +80,7 @@ func newRoot(a *console.App) *cobra.Command {
 		&cobra.Group{ID: groupManage, Title: "Manage:"},
 	)
 	for _, cmd := range []*cobra.Command{
-		newDemo(a), newInit(a), newImport(a), newCheck(a),
+		newDemo(a), newInit(a), newConfigSchema(a), newImport(a), newCheck(a),
 		newRun(a), newBackup(a), newFollow(a), newApply(a), newCutover(a),
 		newStatus(a), newTail(a), newVerify(a),
 		newSource(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a),

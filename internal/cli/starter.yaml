@@ -1,4 +1,7 @@
-# Walrill's settings. Test them with "walrill check --config FILE".
+# yaml-language-server: $schema=walrill.schema.json
+#
+# Walrill's settings. Test them with "walrill check --config FILE". For
+# editors, "walrill config-schema" prints the file that the line above names.
 #
 # ${NAME} is an environment variable, and ${file:PATH} a file's contents.
 # Paths are relative to this file. Sizes are written like 640MB or 1.5GiB, and

@@ -23,6 +23,7 @@ type Query struct {
 	unread url.Values
 	pairs  []string // as they were written
 	known  []string
+	forms  map[string]Form
 	errs   []error
 }
 
@@ -30,8 +31,9 @@ type Query struct {
 // from something else, such as a config file, point at the mistake's origin.
 type Error struct {
 	Name  string
-	Err   error    // what is wrong with the value; nil if the name is unknown
-	Known []string // for an unknown name, those that the URL takes
+	Err   error           // what is wrong with the value; nil if the name is unknown
+	Known []string        // for an unknown name, those that the URL takes
+	Forms map[string]Form // of those
 }
 
 func (e *Error) Error() string {
@@ -53,7 +55,7 @@ func (e *Error) Unwrap() error { return e.Err }
 // NewQuery starts reading u's parameters.
 func NewQuery(u *url.URL) *Query {
 	values, err := url.ParseQuery(u.RawQuery)
-	q := &Query{unread: values, pairs: strings.Split(u.RawQuery, "&")}
+	q := &Query{unread: values, pairs: strings.Split(u.RawQuery, "&"), forms: map[string]Form{}}
 	if err != nil {
 		q.errs = append(q.errs, fmt.Errorf("%w: its parameters do not parse; write %% as %%25 and ; as %%3B", ErrInvalid))
 	}
@@ -79,13 +81,14 @@ func (q *Query) take(name string) []string {
 
 // String reads text.
 func (q *Query) String(name string, to *string) {
-	q.Func(name, func(v string) error { *to = v; return nil })
+	q.read(name, Form{Kind: Text}, func(v string) error { *to = v; return nil })
 }
 
 // List reads comma-separated names. The parameter may be repeated. An empty one
 // is refused: it is more likely a variable that was not set than a wish for the
 // default, which may be all tables or no signature.
 func (q *Query) List(name string, to *[]string) {
+	q.forms[name] = Form{Kind: List}
 	values := q.take(name)
 	if len(values) == 0 {
 		return
@@ -118,7 +121,7 @@ func (q *Query) Map(name string, to *map[string]string) {
 // Bool reads a switch, as [ParseBool] does. A bare name means true. "name=" is
 // a mistake: an empty variable leaves that, and must not switch anything on.
 func (q *Query) Bool(name string, to *bool) {
-	q.Func(name, func(v string) (err error) {
+	q.read(name, Form{Kind: Switch}, func(v string) (err error) {
 		if v == "" && slices.Contains(q.pairs, name) {
 			v = "true"
 		}
@@ -129,7 +132,7 @@ func (q *Query) Bool(name string, to *bool) {
 
 // Int reads a whole number that is not negative.
 func (q *Query) Int(name string, to *int) {
-	q.Func(name, func(v string) (err error) {
+	q.read(name, Form{Kind: Count}, func(v string) (err error) {
 		if *to, err = strconv.Atoi(v); err != nil || *to < 0 {
 			return fmt.Errorf("%q is not a whole number, 0 or more", v)
 		}
@@ -139,17 +142,21 @@ func (q *Query) Int(name string, to *int) {
 
 // Size reads a number of bytes, as [ParseSize] does.
 func (q *Query) Size(name string, to *int64) {
-	q.Func(name, func(v string) (err error) { *to, err = ParseSize(v); return err })
+	q.read(name, Form{Kind: Size}, func(v string) (err error) { *to, err = ParseSize(v); return err })
 }
 
 // Duration reads a length of time, as [ParseDuration] does.
 func (q *Query) Duration(name string, to *time.Duration) {
-	q.Func(name, func(v string) (err error) { *to, err = ParseDuration(v); return err })
+	q.read(name, Form{Kind: Duration}, func(v string) (err error) { *to, err = ParseDuration(v); return err })
 }
 
 // Choice reads one of choices, in any letter case.
 func Choice[T ~string](q *Query, name string, to *T, choices ...T) {
-	q.Func(name, func(v string) error {
+	form := Form{Kind: Text}
+	for _, c := range choices {
+		form.Choices = append(form.Choices, string(c))
+	}
+	q.read(name, form, func(v string) error {
 		for _, c := range choices {
 			if strings.EqualFold(v, string(c)) {
 				*to = c
@@ -189,7 +196,7 @@ func (q *Query) Err() error {
 	}
 	errs := q.errs
 	for _, name := range slices.Sorted(maps.Keys(q.unread)) {
-		errs = append(errs, &Error{Name: name, Known: q.known})
+		errs = append(errs, &Error{Name: name, Known: q.known, Forms: q.forms})
 	}
 	return errors.Join(errs...)
 }

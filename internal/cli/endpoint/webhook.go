@@ -37,7 +37,7 @@ func openWebhook(t Target) (consumer.Consumer, error) {
 	if err := errors.Join(q.Err(), refuseInQuery(u.Query(), formatOptions)); err != nil {
 		return nil, err
 	}
-	return webhook.New(config), suggestAlso(config.Validate(), formatOptions)
+	return webhook.New(config), suggestAlso(config.Validate(), formatOptions, q.Forms())
 }
 
 // refuseInQuery refuses a format's option before the #. Its name, such as
@@ -52,10 +52,12 @@ func refuseInQuery(query url.Values, options []string) error {
 }
 
 // suggestAlso adds to the names that err offers for an unknown parameter.
-func suggestAlso(err error, names []string) error {
+func suggestAlso(err error, names []string, forms map[string]params.Form) error {
 	var mistakes []error
 	for _, bad := range ParamErrors(err) {
-		mistakes = append(mistakes, &params.Error{Name: bad.Name, Err: bad.Err, Known: slices.Concat(bad.Known, names)})
+		all := maps.Clone(forms)
+		maps.Copy(all, bad.Forms)
+		mistakes = append(mistakes, &params.Error{Name: bad.Name, Err: bad.Err, Known: slices.Concat(bad.Known, names), Forms: all})
 	}
 	if len(mistakes) == 0 {
 		return err

@@ -94,7 +94,9 @@ func (s *Spec) Read(file *config.File, section config.Section) error {
 
 // AddSectionKeys adds the options that are keys but not flags. On the command
 // line, --retry-for is the pipeline's.
-func (s *Spec) AddSectionKeys() { s.Options.Var(retryFor(&s.RetryFor), "retry-for", "") }
+func (s *Spec) AddSectionKeys() {
+	s.Options.Var(retryFor(&s.RetryFor), "retry-for", "give up on this one after so long without progress; 0 is never")
+}
 
 func (s *Spec) missingURL() error {
 	for _, key := range s.Section.Keys {

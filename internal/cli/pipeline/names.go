@@ -16,8 +16,11 @@ import (
 	"github.com/walrill/walrill/internal/cli/endpoint"
 )
 
+// NamePattern matches the name of a source or a consumer.
+const NamePattern = `^\w[\w.-]{0,99}$`
+
 var (
-	validName = regexp.MustCompile(`^\w[\w.-]{0,99}$`)
+	validName = regexp.MustCompile(NamePattern)
 	errName   = errors.New("a name is 1 to 100 letters, digits, dots, dashes or underscores, and starts with no dot or dash")
 )
 
