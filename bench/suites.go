@@ -16,6 +16,7 @@ func suites() []harness.Suite {
 		mysqlSinkSuite(),
 		debeziumSuite(),
 		catalogSuite(),
+		monitoringSuite(),
 		formatSuite(),
 		storageSuite(),
 		brokersSuite(),

@@ -129,7 +129,7 @@ func TestACrowdedPageShowsTroubleFirstAndFindsTheRest(t *testing.T) {
 	defer server.Close()
 	for address, c := range map[string]struct{ wanted, unwanted []string }{
 		"/": {
-			[]string{"2 stuck", "200 consumers 1 stuck", "Retries c150 BACKGROUND", "Show 100 more of 190", "5,000 · 1 held back · 1 snapshot",
+			[]string{"2 stuck", "200 consumers 1 stuck", "Retries c150 STUCK", "Show 100 more of 190", "5,000 · 1 held back · 1 snapshot",
 				"Last change public.t4000 HELD_BACK", "public.t4500 5 of 10 rows SNAPSHOT", "public.t4999", "Show 100 more of 4,985"},
 			[]string{"public.t0042"},
 		},

@@ -96,15 +96,21 @@ func cut[T any](all []T, matches func(T) bool, order func(a, b T) int, limit int
 	return part[T]{total, len(matched), append([]T{}, matched[:min(limit, len(matched))]...)}
 }
 
+func tone(f health.Finding) string {
+	if f.Stuck {
+		return "stuck"
+	}
+	return "note"
+}
+
 func newView(r health.Report, q query) view {
 	v := view{Report: r, Sources: []sourceView{}, Consumers: []consumerView{}, Troubles: map[string]string{}, States: map[sources.TableState]int{}}
 	for _, f := range slices.Backward(r.Findings) { // the stuck come first, and so prevail
-		if v.Troubles[f.Role+" "+f.Name] = "note"; f.Stuck {
-			v.Troubles[f.Role+" "+f.Name] = "stuck"
+		if v.Troubles[f.Role+" "+f.Name] = tone(f); f.Stuck {
 			v.Stuck++
 		}
 	}
-	v.Findings = cut(r.Findings, func(f health.Finding) bool { return q.matches(f.Name, f.Text) }, nil, q.limit("findings"))
+	v.Findings = cut(r.Findings, func(f health.Finding) bool { return q.matches(f.Name, f.Text, tone(f)) }, nil, q.limit("findings"))
 
 	tables := health.Tables(r.Stats)
 	for _, t := range tables {

@@ -32,8 +32,8 @@ function snapshotBar(s) {
   return bar(`Snapshot: ${number(done)} of ${number(total)} rows${left}`, done, total);
 }
 
-export function sourceCard(view, s) {
-  return card(trouble(view, "source", s.name), s.name, phaseBadge(s),
+export function sourceCard(s) {
+  return card(s.tone, s.name, phaseBadge(s),
     s.phase === "SNAPSHOT" && snapshotBar(s),
     charts("source", s.name),
     facts(["Changes", number(s.changes)], s.tables && ["Tables", number(s.tables)], s.held_back && ["Held back", number(s.held_back)],
@@ -41,9 +41,9 @@ export function sourceCard(view, s) {
       s.requests && ["Requests waiting", number(s.requests)], s.place && ["At", visible(s.place)]));
 }
 
-export function consumerCard(view, c) {
+export function consumerCard(c, view) {
   const dead = view.dead_letters?.[c.name];
-  return card(trouble(view, "consumer", c.name), c.name, badge(c.mode),
+  return card(c.tone, c.name, badge(c.mode),
     charts("consumer", c.name),
     facts(["Lag", bytes(c.lag_bytes)], ["Position", String(c.position)], ["Events", number(c.events)],
       ["Retries", number(c.retries)], c.gather_seconds && ["Commits every", seconds(c.gather_seconds)],
@@ -52,10 +52,10 @@ export function consumerCard(view, c) {
 }
 
 // crowdCard stands for all of a role, when there are too many for a card each.
-export function crowdCard(view, role, all, stateOf) {
+export function crowdCard(role, all, stateOf) {
   const states = new Map();
   for (const x of all) states.set(stateOf(x), (states.get(stateOf(x)) ?? 0) + 1);
-  const [stuck, noted] = ["stuck", "note"].map(tone => all.filter(x => trouble(view, role, x.name) === tone).length);
+  const [stuck, noted] = ["stuck", "note"].map(tone => all.filter(x => x.tone === tone).length);
   return card(stuck ? "stuck" : noted ? "note" : "", count(all.length, role), stuck > 0 && badge("", "stuck", `${number(stuck)} stuck`),
     charts(role, "*", `${LAG_LABELS[role]}, worst`),
     el("p", { class: "badges" }, ...[...states].sort().map(([state, n]) => badge(state, undefined, `${number(n)} ${state}`))));

@@ -8,7 +8,7 @@ import { changes, rate, remember, tableKey } from "./history.js";
 
 const POLL_MS = 1000;
 const MOST_CARDS = 4; // more sources or consumers than this are a list
-const FIRST_ROWS = { findings: 3, sources: 10, consumers: 10, tables: 15 };
+const FIRST_ROWS = { findings: matchMedia("(max-width: 600px)").matches ? 3 : 6, sources: 10, consumers: 10, tables: 15 };
 const MORE_ROWS = 100;
 
 // Controls
@@ -49,12 +49,13 @@ function showList(list, { total, matched, rows }, columns, toneOf, summary = "")
 // The parts of the page
 
 const rateCell = (role, name) => rate(role, name) === null ? "…" : perSecond(rate(role, name));
+const stuckBadge = state => el("span", { class: "badge stuck", title: state }, "STUCK");
 const figure = n => n ? number(n) : el("span", { class: "quiet" }, "0");
 
 const SOURCES = {
   role: "source", card: sourceCard, state: s => s.phase, lag: s => s.lag_seconds, none: "None. The host may append changes itself.",
   columns: [
-    ["Source", s => s.name, "name"], ["Phase", phaseBadge],
+    ["Source", s => s.name, "name"], ["Phase", s => s.tone === "stuck" ? stuckBadge(s.phase) : phaseBadge(s)],
     ["Behind", s => s.lag_unknown ? "unknown" : seconds(s.lag_seconds), "figure"], ["Rate", s => rateCell("source", s.name), "figure wide"],
     ["Changes", s => figure(s.changes), "figure wide"], ["Database keeps", backlog, "figure wide"], ["Retries", s => figure(s.retries), "figure wide"],
   ],
@@ -63,7 +64,7 @@ const SOURCES = {
 const CONSUMERS = {
   role: "consumer", card: consumerCard, state: c => c.mode, lag: c => c.end_to_end_seconds, none: "None yet, so the whole log is kept.",
   columns: [
-    ["Consumer", c => c.name, "name"], ["Mode", c => badge(c.mode)],
+    ["Consumer", c => c.name, "name"], ["Mode", c => c.tone === "stuck" ? stuckBadge(c.mode) : badge(c.mode)],
     ["End to end", c => !c.end_to_end_unknown ? seconds(c.end_to_end_seconds) : c.lag_bytes ? `≥ ${seconds(c.end_to_end_seconds)}` : "unknown", "figure"],
     ["Lag", c => bytes(c.lag_bytes), "figure wide"], ["Rate", c => rateCell("consumer", c.name), "figure wide"],
     ["Events", c => figure(c.events), "figure wide"], ["Retries", c => figure(c.retries), "figure wide"],
@@ -73,21 +74,20 @@ const CONSUMERS = {
 // drawRole shows the sources or the consumers: a card each if few match, and else a list.
 function drawRole(view, { role, card, state, lag, none, columns }) {
   const list = `${role}s`;
-  const toneOf = x => trouble(view, role, x.name);
-  const rank = x => ["note", "stuck"].indexOf(toneOf(x));
+  const rank = x => ["note", "stuck"].indexOf(x.tone);
   // Without trouble they stay by name, or the rows would change places every second.
   const order = {
     trouble: (a, b) => rank(b) - rank(a), name: () => 0, lag: (a, b) => lag(b) - lag(a),
     rate: (a, b) => rate(role, b.name) - rate(role, a.name),
   }[byID(`sort-${list}`).value];
-  const all = view[list];
-  const matched = all.filter(x => matches(x.name, state(x))).sort(order);
+  const all = view[list].map(x => ({ ...x, tone: trouble(view, role, x.name) }));
+  const matched = all.filter(x => matches(x.name, state(x), x.tone)).sort(order);
   const crowded = matched.length > MOST_CARDS;
-  const cards = crowded ? [crowdCard(view, role, all, state)] : matched.map(x => card(view, x));
+  const cards = crowded ? [crowdCard(role, all, state)] : matched.map(x => card(x, view));
   show(`${role}-cards`, ...cards.length ? cards : [nothing(all.length ? "None matches." : none)]);
   byID(`${role}-cards`).parentElement.classList.toggle("unmatched", matched.length === 0);
   byID(list).hidden = !crowded;
-  if (crowded) showList(list, { total: all.length, matched: matched.length, rows: matched.slice(0, limits[list]) }, columns, toneOf);
+  if (crowded) showList(list, { total: all.length, matched: matched.length, rows: matched.slice(0, limits[list]) }, columns, x => x.tone);
 }
 
 function tableName(view, t) {
@@ -102,7 +102,7 @@ function drawTables(view) {
   byID("tables").hidden = view.tables.total === 0;
   showList("tables", view.tables, [
     ["Table", t => tableName(view, t), "name"], ["State", t => badge(t.state)],
-    ["Changes", t => el("div", {}, figure(changes(t)), nothing(ago(t))), "figure narrow"],
+    ["Changes", t => nothing([count(changes(t), "change"), ago(t)].filter(Boolean).join(" · ")), "figure narrow"],
     ["Rate", t => rateCell("table", tableKey(t)), "figure wide"],
     ...["Inserts", "Updates", "Deletes", "Truncates", "Reads"].map(op => [op, t => figure(t[op.toLowerCase()]), "figure wide"]),
     ["Last change", ago, "figure wide"],
@@ -168,7 +168,7 @@ async function poll() {
 
 for (const control of controls) {
   control.addEventListener("input", () => {
-    limits = { ...FIRST_ROWS };
+    if (control.id === "search") limits = { ...FIRST_ROWS };
     writeAddress();
     poll();
   });
