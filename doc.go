@@ -10,6 +10,8 @@
 //	...
 //	err = eng.Consume(ctx, "search", walrill.ConsumerFunc(index))
 //
+// [Engine.Run] runs several sources and consumers, and shuts them down in order.
+//
 // One process at a time has a directory open: the host. Others may deliver
 // from it, with [Backup] and [Follow], and look after it, with [OpenDir],
 // whether the host is alive or not.

@@ -1,6 +1,7 @@
 package walrill_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -21,30 +22,30 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer eng.Close()
 
-	ctx, stopped := context.Background(), make(chan error, 1)
 	index := walrill.ConsumerFunc(func(_ context.Context, events []walrill.Event) error {
 		for _, e := range events {
 			fmt.Printf("indexing %s %s: %s\n", e.Table, e.Key, e.After)
 		}
 		return nil
 	})
-	go func() { stopped <- eng.Consume(ctx, "search", index) }()
-
-	pos, err := eng.Append(ctx, walrill.Change{Op: walrill.Insert, Table: "orders", Key: []byte("7"), After: []byte("a teapot")})
-	if err != nil {
+	work := func(ctx context.Context) error {
+		pos, err := eng.Append(ctx, walrill.Change{Op: walrill.Insert, Table: "orders", Key: []byte("7"), After: []byte("a teapot")})
+		if err != nil {
+			return err
+		}
+		if err := eng.Wait(ctx, "search", pos); err != nil {
+			return err
+		}
+		fmt.Println("it can be found")
+		return nil
+	}
+	if err := eng.Run(context.Background(), walrill.Consuming("search", index), walrill.Main(work)); err != nil {
 		log.Fatal(err)
 	}
-	if err := eng.Wait(ctx, "search", pos); err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println("it can be found")
-	fmt.Println(eng.Shutdown(ctx), <-stopped)
 	// Output:
 	// indexing orders 7: a teapot
 	// it can be found
-	// <nil> <nil>
 }
 
 // A source commits its place together with its changes, so its next run adds
@@ -63,12 +64,15 @@ func ExampleEngine_Capture() {
 
 	var guests []string
 	book := sources.Func(func(ctx context.Context, to sources.Log) error {
-		done, _ := strconv.Atoi(string(to.State()["done"])) // 0 at first
+		done, err := strconv.Atoi(cmp.Or(string(to.State()["done"]), "0")) // nothing is there at first
+		if err != nil {
+			return sources.Permanent(err)
+		}
 		batch := sources.Batch{Put: sources.State{"done": fmt.Append(nil, len(guests))}}
 		for _, guest := range guests[done:] {
 			batch.Changes = append(batch.Changes, walrill.Change{Op: walrill.Insert, Table: "guests", Key: []byte(guest)})
 		}
-		_, err := to.Commit(ctx, batch)
+		_, err = to.Commit(ctx, batch)
 		return err // a source that goes on would wait for more here
 	})
 	ctx := context.Background()

@@ -1,6 +1,7 @@
 package sources_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -15,7 +16,10 @@ import (
 // list captures rows, and keeps the number that it has sent as its state.
 func list(rows ...string) sources.Func {
 	return func(ctx context.Context, log sources.Log) error {
-		sent, _ := strconv.Atoi(string(log.State()["sent"])) // 0 on the first run
+		sent, err := strconv.Atoi(cmp.Or(string(log.State()["sent"]), "0")) // nothing is there on the first run
+		if err != nil {
+			return sources.Permanent(err)
+		}
 		for ; sent < len(rows); sent++ {
 			_, err := log.Commit(ctx, sources.Batch{
 				Changes: []event.Change{{Op: event.Insert, Table: "users", After: []byte(rows[sent])}},

@@ -3,7 +3,11 @@
 //	users, err := cache.New(cache.Config[int64, User]{
 //		Source: "shop", Tables: sources.Tables{"users"}, Load: loadUser,
 //	})
-//	go users.Run(ctx, eng, "user-cache")
+//	...
+//	err = eng.Run(ctx, walrill.Capturing("shop", source), users.Task("user-cache"), walrill.Main(serve))
+//
+// Meanwhile, on any goroutine:
+//
 //	user, err := users.Get(ctx, 7)
 //
 // Once a change has been delivered, no Get that starts later returns the value

@@ -33,7 +33,10 @@ func Example() {
 	if err := sink.Flush(ctx); err != nil {
 		panic(err)
 	}
-	text, _ := os.ReadFile(path)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		panic(err)
+	}
 	fmt.Print(string(text))
 	// Output:
 	// {"position":4096,"op":"insert","source":"shop","table":"orders","time":"2026-01-02T03:04:05Z","key":{"id":7},"after":{"id":7}}

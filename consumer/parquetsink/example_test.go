@@ -32,7 +32,10 @@ func Example() {
 	if err := eng.Consume(ctx, "lake", sink, walrill.UntilEnd()); err != nil {
 		log.Fatal(err)
 	}
-	files, _ := filepath.Glob(dir + "/lake/orders/*/*.parquet")
+	files, err := filepath.Glob(dir + "/lake/orders/*/*.parquet")
+	if err != nil {
+		log.Fatal(err)
+	}
 	fmt.Println(len(files), "file")
 	// Output: 1 file
 }

@@ -14,7 +14,10 @@ import (
 
 func Example() {
 	endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(err)
+		}
 		fmt.Println(string(body))
 	}))
 	defer endpoint.Close()

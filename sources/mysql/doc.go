@@ -1,6 +1,6 @@
 // Package mysql captures the changes of MySQL 8.0 and MariaDB 10.5 or later.
 //
-//	go eng.Capture(ctx, "shop", mysql.New(mysql.Config{URL: "mysql://cdc:secret@db/shop"}))
+//	err := eng.Capture(ctx, "shop", mysql.New(mysql.Config{URL: "mysql://cdc:secret@db/shop"}))
 //
 // The source reads the row binlog as a replica does, and writes nothing to the
 // server. It logs each change once, whatever is killed when.

@@ -1,6 +1,7 @@
 package sourcetest_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -44,7 +45,10 @@ func (o *outbox) Apply(_ context.Context, writes []sourcetest.Write) error {
 // Run is the source under test.
 func (o *outbox) Run(ctx context.Context, log sources.Log) error {
 	for {
-		sent, _ := strconv.Atoi(string(log.State()["sent"]))
+		sent, err := strconv.Atoi(cmp.Or(string(log.State()["sent"]), "0"))
+		if err != nil {
+			return sources.Permanent(err)
+		}
 		mark := log.Mark()
 		o.mu.Lock()
 		all := o.changes

@@ -1,6 +1,6 @@
 // Package vertica captures the changes of Vertica tables. It runs only SELECTs.
 //
-//	go eng.Capture(ctx, "dw", vertica.New(vertica.Config{URL: "vertica://app:secret@db:5433/dw"}))
+//	err := eng.Capture(ctx, "dw", vertica.New(vertica.Config{URL: "vertica://app:secret@db:5433/dw"}))
 //
 // It has met only a simulator, never a real server: see docs/sources/vertica.md.
 //

@@ -65,7 +65,7 @@ var (
 
 // check returns the mistakes in a whole program, or in a fragment: declarations,
 // or statements. A fragment may leave a variable unused, and may use what
-// testdata/given.go declares.
+// testdata/given.go declares. To drop an error is a mistake.
 func (c *compiler) check(snippet Excerpt) (mistakes []error) {
 	whole := strings.HasPrefix(snippet.Text, "package ")
 	source := fmt.Sprintf("//line %s\n%s", snippet.Where(), snippet.Text)
@@ -89,8 +89,9 @@ func (c *compiler) check(snippet Excerpt) (mistakes []error) {
 			mistakes = append(mistakes, err)
 		}
 	}}
-	_, _ = config.Check("snippet", c.files, files, nil) // Error has been given them all
-	return mistakes
+	info := newInfo()
+	_, _ = config.Check("snippet", c.files, files, info) // Error has been given them all
+	return append(mistakes, droppedErrors(c.files, file, info)...)
 }
 
 // complete makes a file of a fragment.
@@ -140,6 +141,8 @@ func TestGoInThePages(t *testing.T) {
 		}
 	})
 
+	t.Run("examples drop no error", func(t *testing.T) { c.checkExamples(t) })
+
 	t.Run("names exist", func(t *testing.T) {
 		qualified := regexp.MustCompile(`\b([a-z]+)\.([A-Z]\w*[a-z]\w*(?:\.[A-Z]\w*)?)`)
 		for _, page := range pages {
@@ -159,10 +162,14 @@ func TestGoInThePages(t *testing.T) {
 
 	t.Run("mistakes are found", func(t *testing.T) {
 		for snippet, want := range map[string]string{
-			"eng.End()\neng.Publish(ctx)\n":                 "p.md:11: eng.Publish undefined",
-			"import \"os\"\n\neng.Append(os.Args)\n":        "p.md:12: cannot use os.Args",
-			"func f() { _ = walrill.Options{Cap: 1} }\n":    "p.md:10: unknown field Cap",
-			"package main\n\nfunc main() { eng.Close() }\n": "p.md:12: undefined: eng",
+			"eng.End()\neng.Publish(ctx)\n":                                  "p.md:11: eng.Publish undefined",
+			"import \"os\"\n\neng.Append(os.Args)\n":                         "p.md:12: cannot use os.Args",
+			"func f() { _ = walrill.Options{Cap: 1} }\n":                     "p.md:10: unknown field Cap",
+			"package main\n\nfunc main() { eng.Close() }\n":                  "p.md:12: undefined: eng",
+			"go eng.Capture(ctx, \"a\", source)\n":                           "p.md:10: an error is dropped",
+			"go func() {\neng.Close()\n}()\n":                                "p.md:11: an error is dropped",
+			"pos, _ := eng.Append(ctx)\n":                                    "p.md:10: an error is dropped",
+			"pos, err := eng.Append(ctx)\nerr = eng.Wait(ctx, \"a\", pos)\n": "p.md:10: an error is dropped",
 			"for { ... }\n": "p.md:10: expected statement",
 		} {
 			if got := fmt.Sprint(c.check(Excerpt{"p.md", 10, snippet})); !strings.Contains(got, want) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/consumer/live"
 	"github.com/walrill/walrill/consumer/typed"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/postgres"
@@ -22,7 +23,8 @@ var (
 	debit, credit             walrill.Change
 	source                    sources.Source
 	sink, sinkWithAnotherName consumer.Consumer
-	failed                    chan error
+	show                      consumer.Consumer
+	serve                     func(context.Context) error
 	mux                       *http.ServeMux
 )
 
@@ -31,6 +33,15 @@ var (
 type User struct{}
 
 func loadUser(context.Context, int64) (*User, error) { return nil, nil }
+
+// docs/destinations/live-table.md and docs/guides/library.md
+
+type Price struct{ Cents int }
+
+var (
+	prices *live.Table[string, Price]
+	totals consumer.Consumer
+)
 
 // docs/guides/custom-sources.md
 
@@ -62,6 +73,10 @@ var (
 		Clear() error
 		Remove(id int64) error
 		Put(*Order) error
+	}
+	newSearch func() interface {
+		consumer.Consumer
+		Has(item string) bool
 	}
 	onCustomer    func(context.Context, typed.Change[User]) error
 	emptyDatabase func(*testing.T) database
