@@ -175,7 +175,7 @@ func TestWrongUsageTouchesNothing(t *testing.T) {
 	s := newSandbox(t)
 	for line, want := range map[string]string{
 		"runn":          "Did you mean",
-		"consumer":      "list, remove, reset",
+		"consumer":      "list, pause, remove",
 		"consumer lst":  "unknown command",
 		"run":           "--dir",
 		"run --dri ~/d": "did you mean --dir?",

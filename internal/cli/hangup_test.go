@@ -201,6 +201,20 @@ func TestABackupAndAFollowerReload(t *testing.T) {
 	}
 }
 
+func TestABackupGetsNoNewTableUnderOldFilters(t *testing.T) {
+	s := newSandbox(t)
+	host := s.serving("run", counterConfig(1, "a: 'file:a'"))
+	s.awaitRows("a", 1)
+	s.serving("backup", counterConfig(1, "a: 'file:a'"))
+	s.run(0, "online stop --dir ~/d --name a")
+	s.awaitMode("a", walrill.ModeBackup)
+	next := counterConfig(2, "a: {url: 'file:a', skip_tables: ['secret*']}")
+	host.refuses(next, "a backup process delivers it")
+	s.run(0, "online start --dir ~/d --name a")
+	host.takes(next)
+	s.awaitRows("a", 2)
+}
+
 func TestSIGHUPWithNoConfigFile(t *testing.T) {
 	s := newSandbox(t)
 	host := s.command("run --dir ~/d --from counter://h/db?rows=1 --to file:~/a").start()

@@ -84,6 +84,20 @@ func compare(now jobs, next []task) (c change) {
 	return c
 }
 
+// refuseUnderBackup keeps what a source will now send from a backup process, which
+// would go on delivering it with the consumer's old filters and masks.
+func (c change) refuseUnderBackup(stats walrill.Stats) error {
+	if !slices.ContainsFunc(slices.Concat(c.added, c.changed), func(t task) bool { return t.Role == roleSource }) {
+		return nil
+	}
+	for _, j := range c.replaced.of(roleConsumer) {
+		if now, _ := pipeline.FindConsumerStats(stats, j.Name); now.Hosted && now.Mode == walrill.ModeBackup {
+			return fmt.Errorf("consumer %q changes together with a source, but a backup process delivers it; first run walrill online start or walrill consumer pause", j.Name)
+		}
+	}
+	return nil
+}
+
 // summary returns attributes for the log.
 func (c change) summary() (attributes []any) {
 	add := func(key string, tasks []task) {
@@ -117,7 +131,7 @@ func (s *supervisor) reconfigure() (change, error) {
 	isComing := func(spec *pipeline.Spec) bool {
 		return slices.ContainsFunc(coming, func(t task) bool { return t.Spec == spec })
 	}
-	if err := next.Vet(s.signal, isComing); err != nil {
+	if err := errors.Join(c.refuseUnderBackup(s.post.stats()), next.Vet(s.signal, isComing)); err != nil {
 		return c, err
 	}
 	tried, untried, err := s.try(slices.Concat(c.replaced, c.removed), coming)
