@@ -1,0 +1,158 @@
+package icetable
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/apache/iceberg-go"
+	"github.com/parquet-go/parquet-go"
+
+	"github.com/walrill/walrill/internal/codec/lakerow"
+)
+
+const (
+	// fileBytes is the size at which a data file is full.
+	fileBytes = 128 << 20
+	// groupBytes is the size of a row group, which is in the heap until it is whole.
+	groupBytes = 16 << 20
+	// batchRows and batchBytes bound the rows that are handed to the encoder at once.
+	batchRows, batchBytes = 64, 1 << 20
+	// maxBoundBytes keeps long values out of the manifests.
+	maxBoundBytes = 64
+)
+
+// A Writer writes a data file, on the local disk until it is finished.
+type Writer struct {
+	File *DataFile
+
+	table   *Table
+	fields  []lakerow.Field
+	scratch *os.File
+	encoder *parquet.Writer
+	size    int64 // roughly
+	flushed int64 // the size at the end of the last row group
+
+	batch  []parquet.Row
+	values []parquet.Value // of batch
+	bytes  []byte          // of those values
+}
+
+// NewWriter starts a data file for the next commit.
+func (t *Table) NewWriter(fields []lakerow.Field) (*Writer, error) {
+	return t.newWriter(".parquet", fields)
+}
+
+func (t *Table) newWriter(suffix string, fields []lakerow.Field, options ...parquet.WriterOption) (*Writer, error) {
+	scratch, err := t.lake.scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	return &Writer{
+		File: newDataFile(t.newLocation(dataFolder, suffix)), table: t, fields: fields, scratch: scratch,
+		encoder: lakerow.NewWriter(scratch, lakerow.Schema(fields), options...),
+		values:  make([]parquet.Value, 0, batchRows*len(fields)),
+	}, nil
+}
+
+// Write adds a row, and keeps none of its bytes.
+func (w *Writer) Write(row parquet.Row) error {
+	start, large := len(w.values), false
+	w.values = append(w.values, row...)
+	for i, v := range row {
+		if kind := v.Kind(); kind != parquet.ByteArray && kind != parquet.FixedLenByteArray {
+			continue
+		}
+		if b, at := v.ByteArray(), len(w.bytes); at+len(b) > batchBytes {
+			large = true // it is encoded before this call returns
+		} else {
+			w.bytes = append(w.bytes, b...)
+			w.values[start+i] = v.Kind().Value(w.bytes[at:]).Level(0, v.DefinitionLevel(), i)
+		}
+	}
+	w.File.Rows++
+	if w.batch = append(w.batch, w.values[start:]); !large && len(w.batch) < batchRows {
+		return nil
+	}
+	return w.encode()
+}
+
+func (w *Writer) encode() error {
+	_, err := w.encoder.WriteRows(w.batch)
+	clear(w.values)
+	w.batch, w.values, w.bytes = w.batch[:0], w.values[:0], w.bytes[:0]
+	if w.size = w.encoder.Size(); err == nil && w.size-w.flushed >= groupBytes {
+		err = w.encoder.Flush()
+		w.flushed = w.encoder.Size()
+	}
+	return err
+}
+
+// Full reports whether it is time for another file.
+func (w *Writer) Full() bool { return w.size >= fileBytes }
+
+// Finish stores the file, which may then be read and committed.
+func (w *Writer) Finish(ctx context.Context) error {
+	b, err := w.upload(ctx, iceberg.EntryContentData)
+	if err == nil {
+		w.File.stored = b.Build()
+	}
+	return err
+}
+
+// Close frees the local copy.
+func (w *Writer) Close() { _ = w.scratch.Close() }
+
+func (w *Writer) upload(ctx context.Context, content iceberg.ManifestEntryContent) (*iceberg.DataFileBuilder, error) {
+	if err := w.encode(); err != nil {
+		return nil, err
+	}
+	if err := w.encoder.Close(); err != nil {
+		return nil, err
+	}
+	size, err := w.scratch.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil, err
+	}
+	file, err := parquet.OpenFile(w.scratch, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
+	if err != nil {
+		return nil, err
+	}
+	b, err := iceberg.NewDataFileBuilder(w.table.Metadata.PartitionSpec(), content, w.File.Location, iceberg.ParquetFile, nil, nil, nil, w.File.Rows, size)
+	if err != nil {
+		return nil, err
+	}
+	describe(b, file, w.fields)
+	return b, w.table.lake.Files.Put(ctx, w.File.Location, io.NewSectionReader(w.scratch, 0, size))
+}
+
+// describe gives readers what they need to pass a file over.
+func describe(b *iceberg.DataFileBuilder, file *parquet.File, fields []lakerow.Field) {
+	values, nulls, lower, upper := map[int]int64{}, map[int]int64{}, map[int][]byte{}, map[int][]byte{}
+	for i, f := range fields {
+		var least, greatest parquet.Value
+		// Iceberg and Parquet write and order the bounds of the other kinds alike.
+		kind := f.Type.Kind
+		bounded := kind != lakerow.Float && kind != lakerow.Double && kind != lakerow.Decimal && kind != lakerow.UUID
+		for _, group := range file.RowGroups() {
+			chunk := group.ColumnChunks()[i].(*parquet.FileColumnChunk)
+			values[f.ID] += chunk.NumValues()
+			nulls[f.ID] += chunk.NullCount()
+			low, high, ok := chunk.Bounds()
+			if !ok {
+				bounded = bounded && chunk.NullCount() == chunk.NumValues()
+				continue
+			}
+			if least.IsNull() || chunk.Type().Compare(low, least) < 0 {
+				least = low
+			}
+			if greatest.IsNull() || chunk.Type().Compare(high, greatest) > 0 {
+				greatest = high
+			}
+		}
+		if low, high := least.Bytes(), greatest.Bytes(); bounded && len(low) > 0 && max(len(low), len(high)) <= maxBoundBytes {
+			lower[f.ID], upper[f.ID] = low, high
+		}
+	}
+	b.ValueCounts(values).NullValueCounts(nulls).LowerBoundValues(lower).UpperBoundValues(upper)
+}
