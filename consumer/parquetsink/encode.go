@@ -20,7 +20,7 @@ const (
 	// maxEncoders bounds the row groups of a file that are in memory at once.
 	maxEncoders = 4
 	// batchValues is about how many values go to the library at once.
-	batchValues = 2048
+	batchValues = 1024
 )
 
 // A group is the rows of one row group.
@@ -71,7 +71,7 @@ func encode(ctx context.Context, to io.Writer, d *draft, from *spool, after even
 }
 
 func (g *group) encode(ctx context.Context, f *filler, from *spool, after event.Position) (err error) {
-	b := batch{filler: f, to: g.out.ColumnWriters(), after: after, columns: make([][]parquet.Value, len(f.fields)), row: make(parquet.Row, len(f.fields))}
+	b := newBatch(f, g.out.ColumnWriters(), after)
 	var rows []byte
 	for _, e := range g.spooled {
 		if rows, err = from.read(rows, e); err != nil {
@@ -88,35 +88,39 @@ func (g *group) encode(ctx context.Context, f *filler, from *spool, after event.
 	return g.out.Flush()
 }
 
-// A batch gathers values by column, as the library wants them.
+// A batch gathers rows, and hands them to the library by column.
 type batch struct {
 	*filler
 	to           []*parquet.ColumnWriter
 	after, first event.Position
-	row          parquet.Row
-	columns      [][]parquet.Value
+	rows         []parquet.Value // one after another
+	column       []parquet.Value
 }
 
-func (b *batch) write(rows []byte) error {
+func newBatch(f *filler, to []*parquet.ColumnWriter, after event.Position) *batch {
+	rows := max(batchValues/len(to), 16)
+	return &batch{filler: f, to: to, after: after, rows: make([]parquet.Value, rows*len(to)), column: make([]parquet.Value, rows)}
+}
+
+func (b *batch) write(encoded []byte) error {
 	var r row
-	for len(rows) > 0 {
-		for n := max(batchValues/len(b.row), 16); n > 0 && len(rows) > 0; n-- {
-			if rows = r.read(rows); r.position <= b.after {
-				continue
-			}
-			b.first = cmp.Or(b.first, r.position)
-			b.fill(b.row, &r)
-			for i, v := range b.row {
-				b.columns[i] = append(b.columns[i], v)
+	for width := len(b.to); len(encoded) > 0; b.reset() {
+		n := 0
+		for n < len(b.column) && len(encoded) > 0 {
+			if encoded = r.read(encoded); r.position > b.after {
+				b.first = cmp.Or(b.first, r.position)
+				b.fill(b.rows[n*width:][:width], &r)
+				n++
 			}
 		}
-		for i, values := range b.columns {
-			if _, err := b.to[i].WriteRowValues(values); err != nil {
+		for i, to := range b.to {
+			for j := range n {
+				b.column[j] = b.rows[j*width+i]
+			}
+			if _, err := to.WriteRowValues(b.column[:n]); err != nil {
 				return err
 			}
-			b.columns[i] = values[:0]
 		}
-		b.reset()
 	}
 	return nil
 }

@@ -120,8 +120,8 @@ func (f *filler) fill(values parquet.Row, r *row) {
 		}
 	}
 	values[opField] = f.ops[r.op]
-	values[positionField] = parquet.Int64Value(int64(r.position)).Level(0, 0, positionField)
-	values[timeField] = parquet.Int64Value(r.micros).Level(0, 0, timeField)
+	// A required column's writer looks at no levels.
+	values[positionField], values[timeField] = parquet.Int64Value(int64(r.position)), parquet.Int64Value(r.micros)
 }
 
 func (f *filler) reset() {

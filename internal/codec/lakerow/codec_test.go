@@ -153,7 +153,8 @@ func TestDecimalsAndTimestampsAgreeWithTheStandardLibrary(t *testing.T) {
 		scale := rapid.IntRange(0, precision).Draw(t, "scale")
 		digits := rapid.StringMatching(fmt.Sprintf(`-?[1-9][0-9]{0,%d}`, precision-1)).Draw(t, "digits")
 		n, _ := new(big.Rat).SetString(fmt.Sprintf("%se-%d", digits, scale))
-		v, ok := new(Codec).decimalValue(Type{Decimal, precision, scale}, []byte(n.FloatString(scale)))
+		var v parquet.Value
+		ok := new(Codec).setDecimal(&v, Type{Decimal, precision, scale}, []byte(n.FloatString(scale)))
 		if got := string(appendDecimal(nil, v, 0)); !ok || got != digits {
 			t.Fatalf("unscaled, it is %s, %v", got, ok)
 		}

@@ -19,6 +19,7 @@ import (
 type Codec struct {
 	fields []Field
 	unfit  int
+	nulls  parquet.Row
 
 	// These have an entry for each field with a Column.
 	sourced []int    // its index in fields
@@ -35,7 +36,7 @@ type Codec struct {
 func NewCodec(fields []Field, unfit int) *Codec {
 	c := &Codec{fields: fields, unfit: unfit, byName: map[string]int{}}
 	for i, f := range fields {
-		if f.Column != nil {
+		if c.nulls = append(c.nulls, f.At(i, parquet.Value{})); f.Column != nil {
 			c.byName[f.Column.Name] = len(c.sourced)
 			c.labels = append(c.labels, jsonx.Label(len(c.sourced), f.Column.Name))
 			c.sourced = append(c.sourced, i)
@@ -64,22 +65,20 @@ func (c *Codec) Decode(row parquet.Row, image []byte, which event.Image, verbati
 			return err
 		}
 	}
-	n := 0
-	for i := range c.fields {
-		f := &c.fields[i]
-		var v parquet.Value
-		if f.Column != nil {
-			raw := c.raw[n]
-			n++
-			if text, ok := findVerbatim(verbatim, which, f.Column.Name); ok && raw != nil {
-				v = c.verbatimValue(f, raw, text)
-			} else if raw != nil && !jsonx.IsNull(raw) {
-				if v, ok = c.value(f, raw); !ok {
-					c.rest = append(c.member(f), raw...)
-				}
-			}
+	copy(row, c.nulls)
+	for n, i := range c.sourced {
+		f, v, raw := &c.fields[i], &row[i], c.raw[n]
+		if raw == nil {
+			continue
 		}
-		row[i] = f.At(i, v)
+		if text, ok := findVerbatim(verbatim, which, f.Column.Name); ok {
+			c.setVerbatim(v, f, raw, text)
+		} else if !jsonx.IsNull(raw) && !c.set(v, f, raw) {
+			c.rest = append(c.member(f), raw...)
+		}
+		if !v.IsNull() {
+			*v = v.Level(0, f.definitionLevel(), i)
+		}
 	}
 	if len(c.rest) > 0 {
 		c.rest[0] = '{'
@@ -90,10 +89,18 @@ func (c *Codec) Decode(row parquet.Row, image []byte, which event.Image, verbati
 
 // At returns v as a value of f, the ith field of its row.
 func (f *Field) At(i int, v parquet.Value) parquet.Value {
-	if f.Required || v.IsNull() {
+	if v.IsNull() {
 		return v.Level(0, 0, i)
 	}
-	return v.Level(0, 1, i)
+	return v.Level(0, f.definitionLevel(), i)
+}
+
+// definitionLevel is that of a value which is not NULL.
+func (f *Field) definitionLevel() int {
+	if f.Required {
+		return 0
+	}
+	return 1
 }
 
 // split finds the values of an image that does not have just the expected ones.
@@ -127,17 +134,17 @@ func findVerbatim(all []event.Verbatim, image event.Image, column string) (text 
 // The keys of a verbatim value in Unfit.
 const verbatimText, verbatimBase64 = `{"verbatim":`, `{"verbatim_base64":`
 
-func (c *Codec) verbatimValue(f *Field, raw, text []byte) parquet.Value {
+func (c *Codec) setVerbatim(v *parquet.Value, f *Field, raw, text []byte) {
 	switch {
 	case !utf8.Valid(text):
 		c.rest = append(jsonx.AppendBytes(append(c.member(f), verbatimBase64...), text), '}')
 	case f.Column.Type == event.JSON && spells(text, raw):
-		return parquet.ByteArrayValue(text)
+		*v = parquet.ByteArrayValue(text)
+		return
 	default:
 		c.rest = append(jsonx.AppendString(append(c.member(f), verbatimText...), text), '}')
 	}
-	v, _ := c.value(f, raw)
-	return v
+	c.set(v, f, raw)
 }
 
 // spells reports whether text is the JSON raw, but for spacing.
@@ -158,59 +165,61 @@ func (c *Codec) keep(grown []byte) []byte {
 	return value
 }
 
-// value converts JSON that is not null. If that is not exact, v is the nearest value or NULL.
-func (c *Codec) value(f *Field, raw []byte) (v parquet.Value, exact bool) {
+// set converts JSON that is not null. If that is not exact, v gets the nearest value
+// or stays NULL. It sets v in place because a Value is slow to pass around.
+func (c *Codec) set(v *parquet.Value, f *Field, raw []byte) (exact bool) {
 	switch f.Type.Kind {
 	case JSON:
-		return parquet.ByteArrayValue(raw), true
+		*v, exact = parquet.ByteArrayValue(raw), true
 	case Boolean:
-		if string(raw) == "true" || string(raw) == "false" {
-			return parquet.BooleanValue(raw[0] == 't'), true
+		if exact = string(raw) == "true" || string(raw) == "false"; exact {
+			*v = parquet.BooleanValue(raw[0] == 't')
 		}
 	case Int:
 		if n, ok := parseInteger(raw); ok && n == int64(int32(n)) {
-			return parquet.Int32Value(int32(n)), true
+			*v, exact = parquet.Int32Value(int32(n)), true
 		}
 	case Long:
 		if n, ok := parseInteger(raw); ok {
-			return parquet.Int64Value(n), true
+			*v, exact = parquet.Int64Value(n), true
 		}
 	case Float, Double:
-		return floatValue(f, raw)
+		return setFloat(v, f, raw)
 	case Decimal:
-		return c.decimalValue(f.Type, raw)
+		return c.setDecimal(v, f.Type, raw)
 	default:
 		if len(raw) < len(`""`) || raw[0] != '"' {
 			// A decimal with no limit is a String.
-			if f.Column.Type == event.Decimal && (raw[0] == '-' || raw[0]-'0' <= 9) {
-				return parquet.ByteArrayValue(raw), true
+			if exact = f.Column.Type == event.Decimal && (raw[0] == '-' || raw[0]-'0' <= 9); exact {
+				*v = parquet.ByteArrayValue(raw)
 			}
 		} else if text := raw[1 : len(raw)-1]; bytes.IndexByte(text, '\\') < 0 {
-			return c.textValue(f, text)
+			return c.setText(v, f, text)
 		} else if grown, err := jsonx.AppendUnquoted(c.arena, raw); err == nil {
-			return c.textValue(f, c.keep(grown))
+			return c.setText(v, f, c.keep(grown))
 		}
 	}
-	return v, false
+	return exact
 }
 
 func isNonNumber(text []byte) bool {
 	return string(text) == "NaN" || string(text) == "Infinity" || string(text) == "-Infinity"
 }
 
-func floatValue(f *Field, raw []byte) (v parquet.Value, exact bool) {
+func setFloat(v *parquet.Value, f *Field, raw []byte) (exact bool) {
 	if text := bytes.Trim(raw, `"`); isNonNumber(text) {
 		raw = text
 	}
 	x, err := strconv.ParseFloat(string(raw), floatBits(f))
 	switch {
 	case err != nil:
-		return v, false
+		return false
 	case f.Type.Kind == Float:
-		return parquet.FloatValue(float32(x)), true
+		*v = parquet.FloatValue(float32(x))
 	default:
-		return parquet.DoubleValue(x), true
+		*v = parquet.DoubleValue(x)
 	}
+	return true
 }
 
 func floatBits(f *Field) int {
@@ -220,50 +229,51 @@ func floatBits(f *Field) int {
 	return 64
 }
 
-func (c *Codec) decimalValue(t Type, raw []byte) (v parquet.Value, exact bool) {
+func (c *Codec) setDecimal(v *parquet.Value, t Type, raw []byte) (exact bool) {
 	switch n, ok := parseDecimal(raw, t); {
 	case !ok:
-		return v, false
+		return false
 	case t.Precision <= int32Digits:
-		return parquet.Int32Value(int32(n.lo)), true
+		*v = parquet.Int32Value(int32(n.lo))
 	case t.Precision <= int64Digits:
-		return parquet.Int64Value(int64(n.lo)), true
+		*v = parquet.Int64Value(int64(n.lo))
 	default:
-		return parquet.FixedLenByteArrayValue(c.keep(n.appendLow(c.arena, decimalBytes(t.Precision)))), true
+		*v = parquet.FixedLenByteArrayValue(c.keep(n.appendLow(c.arena, decimalBytes(t.Precision))))
 	}
+	return true
 }
 
-// textValue converts the text of a JSON string.
-func (c *Codec) textValue(f *Field, text []byte) (v parquet.Value, exact bool) {
+// setText converts the text of a JSON string.
+func (c *Codec) setText(v *parquet.Value, f *Field, text []byte) (exact bool) {
 	switch f.Type.Kind {
 	case Binary:
 		if grown, err := base64.StdEncoding.AppendDecode(c.arena, text); err == nil {
-			return parquet.ByteArrayValue(c.keep(grown)), true
+			*v, exact = parquet.ByteArrayValue(c.keep(grown)), true
 		}
 	case UUID:
 		if id, err := uuid.ParseBytes(text); err == nil {
-			return parquet.FixedLenByteArrayValue(c.keep(append(c.arena, id[:]...))), true
+			*v, exact = parquet.FixedLenByteArrayValue(c.keep(append(c.arena, id[:]...))), true
 		}
 	case Time:
 		if micros, ok := parseClock(text); ok {
-			return parquet.Int64Value(micros), true
+			*v, exact = parquet.Int64Value(micros), true
 		}
 	case Date:
 		if days, ok := parseDate(text); ok {
-			return parquet.Int32Value(int32(days)), true
+			*v, exact = parquet.Int32Value(int32(days)), true
 		} else if micros, ok := beyond(text); ok {
-			return parquet.Int32Value(int32(micros / microsPerDay)), false
+			*v = parquet.Int32Value(int32(micros / microsPerDay))
 		}
 	case Timestamp, TimestampTZ:
 		if micros, ok := parseTimestamp(text, f.Type.Kind == TimestampTZ); ok {
-			return parquet.Int64Value(micros), true
+			*v, exact = parquet.Int64Value(micros), true
 		} else if micros, ok := beyond(text); ok {
-			return parquet.Int64Value(micros), false
+			*v = parquet.Int64Value(micros)
 		}
 	default:
-		if f.Column.Type != event.Decimal || isNonNumber(text) {
-			return parquet.ByteArrayValue(text), true
+		if exact = f.Column.Type != event.Decimal || isNonNumber(text); exact {
+			*v = parquet.ByteArrayValue(text)
 		}
 	}
-	return v, false
+	return exact
 }
