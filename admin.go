@@ -89,8 +89,8 @@ func setOnlineStopped(dir datadir.Dir, name string, stopped bool) error {
 // PositionAt returns the position after which come the changes appended at or
 // after t. If some of those may have been deleted, it returns ErrTrimmed.
 func (e *Engine) PositionAt(t time.Time) (p Position, err error) {
-	err = e.others.run(context.Background(), func(context.Context) error {
-		p, err = cursor.PositionAt(e.log, t)
+	err = e.others.run(context.Background(), func(ctx context.Context) error {
+		p, err = cursor.PositionAt(ctx, e.log, t)
 		return err
 	})
 	return p, err

@@ -17,10 +17,14 @@ import (
 //
 // It heeds ctx only before it has begun to write, and keeps none of the
 // caller's bytes. An error means that nothing was written, except for
-// ErrUnknownOutcome.
+// ErrUnknownOutcome. Under Archived that is also what the end of ctx makes of the
+// wait for the archive.
 func (e *Engine) Append(ctx context.Context, changes ...Change) (Position, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
+	}
+	if e.opts.Durability == Archived {
+		return e.appendArchived(ctx, changes)
 	}
 	if len(changes) == 1 {
 		c := &changes[0]
@@ -35,6 +39,17 @@ func (e *Engine) Append(ctx context.Context, changes ...Change) (Position, error
 	}
 	now := e.clock.UnixNano()
 	return e.write(ctx, size, func(payload []byte) { record.PutPlain(payload, now, changes) })
+}
+
+func (e *Engine) appendArchived(ctx context.Context, changes []Change) (Position, error) {
+	end, err := e.appendAny(ctx, changes)
+	if err != nil || len(changes) == 0 {
+		return end, err
+	}
+	if err := e.log.WaitKept(ctx, uint64(end)); err != nil {
+		return 0, fmt.Errorf("%w: it is on this disk, and not known to be in the archive: %w", ErrUnknownOutcome, err)
+	}
+	return end, nil
 }
 
 // encoders are for changes that are not plain.
@@ -101,10 +116,11 @@ func (e *Engine) rewrite(ctx context.Context, cause error, size int, fill func([
 // Where sources run it may be further on, past their state and notices.
 func (e *Engine) End() Position { return Position(e.log.Written()) }
 
-// Sync returns once all appended so far survives a power cut.
+// Sync returns once all appended so far survives a power cut, and is in the archive
+// if there is one.
 func (e *Engine) Sync(ctx context.Context) error {
 	return e.others.run(ctx, func(ctx context.Context) error {
-		if err := e.log.WaitDurable(ctx, e.log.Written()); err != nil {
+		if err := e.log.WaitKept(ctx, e.log.Written()); err != nil {
 			return err
 		}
 		return e.log.Err()

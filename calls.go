@@ -1,6 +1,7 @@
 package walrill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -14,7 +15,7 @@ var errShutdown = errors.New("the engine is shutting down")
 // calls is a group of running calls that the engine can cancel and wait for.
 type calls struct {
 	mu      sync.Mutex
-	refused bool
+	refused error // what begin returns, unless nil
 	running map[*context.CancelCauseFunc]struct{}
 	left    wake.Signal
 }
@@ -23,8 +24,8 @@ type calls struct {
 func (g *calls) begin(ctx context.Context) (_ context.Context, done func(), err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.refused {
-		return ctx, nil, ErrClosed
+	if g.refused != nil {
+		return ctx, nil, g.refused
 	}
 	if g.running == nil {
 		g.running = map[*context.CancelCauseFunc]struct{}{}
@@ -54,14 +55,17 @@ func (g *calls) run(ctx context.Context, call func(context.Context) error) error
 func (g *calls) refuse() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.refused = true
+	g.refused = cmp.Or(g.refused, ErrClosed)
 }
 
 // cancel refuses new calls and cancels those running.
 func (g *calls) cancel(cause error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.refused = true
+	if d, deposed := errors.AsType[deposal](cause); deposed {
+		g.refused = d.error
+	}
+	g.refused = cmp.Or(g.refused, ErrClosed)
 	for cancel := range g.running {
 		(*cancel)(cause)
 	}

@@ -25,7 +25,7 @@ func (e *Engine) Capture(ctx context.Context, name string, s Source) error {
 		return err
 	}
 	defer done()
-	retrying, err := e.sources.Run(ctx, name, s, e.history())
+	retrying, err := e.sources.Run(e.withEpoch(ctx), name, s, e.history())
 	if errors.Is(context.Cause(ctx), errShutdown) {
 		return nil
 	}

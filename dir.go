@@ -85,6 +85,7 @@ func (d *Dir) Stats() (s Stats, err error) {
 		if err != nil {
 			return err
 		}
+		s.Archive = archiveStatsOf(v, layout, host.Archive, alive)
 		if s.MaxDiskBytes, s.OnlineBuffer = host.MaxDiskBytes, host.OnlineBuffer; s.HostAlive {
 			s.Error = cmp.Or(host.Error, s.Error)
 		}
@@ -95,7 +96,7 @@ func (d *Dir) Stats() (s Stats, err error) {
 
 // SetCursor is [Engine.SetCursor].
 func (d *Dir) SetCursor(name string, after Position) error {
-	return d.administer(name, func(v *wal.View) error { return cursor.Set(v, d.dir, name, after) })
+	return d.administer(name, func(v *wal.View) error { return cursor.Set(withArchive{v, d.dir}, d.dir, name, after) })
 }
 
 // RemoveConsumer is [Engine.RemoveConsumer].
@@ -146,7 +147,7 @@ func (d *Dir) WaitSource(ctx context.Context, name string) (Position, error) {
 // PositionAt is [Engine.PositionAt].
 func (d *Dir) PositionAt(t time.Time) (p Position, err error) {
 	err = d.view(func(v *wal.View) error {
-		p, err = cursor.PositionAt(v, t)
+		p, err = cursor.PositionAt(context.Background(), v, t)
 		return err
 	})
 	return p, err

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/engine/archive"
 	"github.com/walrill/walrill/internal/engine/capture"
 	"github.com/walrill/walrill/internal/engine/clock"
 	"github.com/walrill/walrill/internal/engine/datadir"
@@ -29,7 +30,8 @@ const housekeepEvery = 500 * time.Millisecond
 // and consumers. It is safe for concurrent use.
 //
 //	Append, Capture ─▶ log ─▶ a worker for each Consume ─▶ Consumer
-//	                    └─▶ keeper deletes what all have read
+//	                    ├─▶ keeper deletes what all have read
+//	                    └─▶ archive, if there is one: nothing is delivered before that has it
 type Engine struct {
 	log     *wal.Log
 	clock   clock.Clock
@@ -38,6 +40,8 @@ type Engine struct {
 	crew    *cdcworker.Crew
 	keeper  *retention.Keeper
 	opts    Options
+	archive *archive.Writer // or nil
+	deposed chan struct{}
 	// appended says that a host has written changes of its own, in this run or before.
 	appended   atomic.Bool
 	dictionary record.Dictionary // of those changes
@@ -61,38 +65,35 @@ type Engine struct {
 
 // Open opens the log in dir. It makes a new one if dir is missing or empty, and
 // recovers one that was not closed.
+//
+// With Options.Archive it restores an empty dir from that, and becomes its writer. If
+// the last writer ran elsewhere and did not close, Open waits for its lease to lapse,
+// and returns ErrArchiveBusy if that is renewed.
 func Open(dir string, opts Options) (*Engine, error) {
-	opts, err := opts.complete()
+	return OpenContext(context.Background(), dir, opts)
+}
+
+// OpenContext is Open with a context, which ends the work on an archive. It does
+// not bind the engine.
+func OpenContext(ctx context.Context, dir string, opts Options) (*Engine, error) {
+	return openEngine(ctx, dir, opts, false)
+}
+
+func openEngine(ctx context.Context, path string, opts Options, standby bool) (e *Engine, err error) {
+	if opts, err = opts.complete(); err != nil {
+		return nil, err
+	}
+	if path, err = absolute(path); err != nil {
+		return nil, err
+	}
+	if dir := datadir.At(opts.fs, path); opts.Archive.Bucket != nil {
+		e, err = openArchived(ctx, dir, opts, standby)
+	} else if err = archive.RefuseTied(dir); err == nil {
+		e, err = newEngine(dir, opts, nil)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if dir, err = absolute(dir); err != nil {
-		return nil, err
-	}
-	e := &Engine{opts: opts, dir: datadir.At(opts.fs, dir), consumers: map[string]*delivery{}}
-	e.crew = cdcworker.NewCrew(metastore.Store(e.dir))
-	e.clock.Start()
-	e.log, err = wal.Open(logDir(e.dir), wal.Options{
-		LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
-		OnSync:    e.syncs.Observe,
-		OnFailure: func(err error) { opts.Logger.Error("the log has failed", "error", err) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	e.keeper = &retention.Keeper{
-		Policy: retention.Policy{Bytes: opts.RetainBytes, For: opts.RetainFor, MaxDiskBytes: opts.MaxDiskBytes, SegmentSize: opts.SegmentSize},
-		Log:    e.log, Dir: e.dir, Checkpoint: e.checkpoint,
-	}
-	if err = e.dir.Init(); err == nil {
-		e.sources, err = capture.Open(e.log, e.dir, e.keeper, opts.Logger)
-	}
-	if err != nil {
-		return nil, errors.Join(err, e.log.Close())
-	}
-	e.keeper.StateSaved = e.sources.Saved
-	e.published, _ = e.dir.PublishedHost() // one that cannot be read is written anew
-	e.appended.Store(e.published.Appended)
 	_ = e.publish() // the housekeeper tries again, and reports
 
 	ctx, done, _ := e.others.begin(context.Background())
@@ -103,6 +104,38 @@ func Open(dir string, opts Options) (*Engine, error) {
 		e.housekeep(ctx)
 		compressing.Wait()
 	}()
+	return e, nil
+}
+
+// newEngine opens the log and the sources' states. w is nil without an archive.
+func newEngine(dir datadir.Dir, opts Options, w *archive.Writer) (_ *Engine, err error) {
+	e := &Engine{opts: opts, dir: dir, archive: w, consumers: map[string]*delivery{}, deposed: make(chan struct{})}
+	e.crew = cdcworker.NewCrew(metastore.Store(e.dir))
+	e.clock.Start()
+	logOpts := wal.Options{
+		LogOnly: opts.Durability == LogOnly, SegmentSize: opts.SegmentSize, MaxDiskBytes: opts.MaxDiskBytes,
+		OnSync:    e.syncs.Observe,
+		OnFailure: func(err error) { opts.Logger.Error("the log has failed", "error", err) },
+	}
+	if w != nil {
+		w.Attach(&logOpts)
+	}
+	if e.log, err = wal.Open(logDir(e.dir), logOpts); err != nil {
+		return nil, err
+	}
+	e.keeper = &retention.Keeper{
+		Policy: retention.Policy{Bytes: opts.RetainBytes, For: opts.RetainFor, MaxDiskBytes: opts.MaxDiskBytes, SegmentSize: opts.SegmentSize},
+		Log:    e.log, Dir: e.dir, Checkpoint: e.checkpoint, Archived: w != nil,
+	}
+	if err = e.dir.Init(); err == nil {
+		e.sources, err = capture.Open(e.log, e.dir, e.keeper, opts.Logger)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.log.Close())
+	}
+	e.keeper.StateSaved = e.sources.Saved
+	e.published, _ = e.dir.PublishedHost() // one that cannot be read is written anew
+	e.appended.Store(e.published.Appended)
 	return e, nil
 }
 
@@ -162,6 +195,9 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 		err = e.log.Freeze()
 	}
 	if err == nil {
+		err = e.log.WaitKept(ctx, e.log.Written())
+	}
+	if err == nil {
 		err = e.drain(ctx)
 	}
 	if closeErr := e.Close(); err == nil {
@@ -173,6 +209,9 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 // Close cancels the context of every callback, waits for them, syncs the log
 // and frees the directory. Blocking calls return ErrClosed. It must not be
 // called from a callback. Further calls wait for the first, and return the same.
+//
+// With an archive it uploads the rest and frees the lease. If that takes over five
+// seconds it returns an error, and leaves the upload to the next Open.
 func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
 		e.replaying.cancel(ErrClosed)
@@ -189,6 +228,11 @@ func (e *Engine) Close() error {
 			// A host that never lives until the next housekeeping must delete too.
 			if err = e.log.ShelveSealed(context.Background()); err == nil {
 				err = e.tidy(context.Background())
+			}
+		}
+		if e.archive != nil {
+			if shipErr := e.archive.Close(); err == nil {
+				err = cmp.Or(shipErr, e.keeper.Tidy(context.Background()))
 			}
 		}
 		e.closeErr = cmp.Or(err, e.sources.Close(), e.log.Close())

@@ -80,6 +80,9 @@ func interrupted(ctx context.Context, err, retrying error) error {
 	if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
 		return err
 	}
+	if d, deposed := errors.AsType[deposal](context.Cause(ctx)); deposed {
+		return d.error
+	}
 	if errors.Is(context.Cause(ctx), ErrClosed) {
 		if err == ctx.Err() { //nolint:errorlint // anything around it is worth keeping
 			err = ErrClosed

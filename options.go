@@ -18,14 +18,16 @@ const (
 	// LogOnly survives the process, and a power cut once the next sync has
 	// finished. One starts every 500 ms.
 	LogOnly
+	// Archived survives the machine: it is Fsync, and then waits for Options.Archive.
+	Archived
 )
 
-// String returns "Fsync" or "LogOnly".
+// String returns "Fsync", "LogOnly" or "Archived".
 func (d Durability) String() string {
-	if d > LogOnly {
+	if d > Archived {
 		return fmt.Sprintf("Durability(%d)", uint8(d))
 	}
-	return [...]string{"Fsync", "LogOnly"}[d]
+	return [...]string{"Fsync", "LogOnly", "Archived"}[d]
 }
 
 // Options configure an engine. The zero value is safe, and each may change
@@ -48,6 +50,10 @@ type Options struct {
 	RetainBytes int64
 	// RetainFor also keeps all that is younger than this. The cap overrules both.
 	RetainFor time.Duration
+	// Archive, if it has a Bucket, is where the log is shipped. Sources are released,
+	// and consumers given events, only as far as that holds the log. Once a directory
+	// has an archive, it opens only with that.
+	Archive Archive
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger
 
@@ -78,8 +84,10 @@ func (o Options) complete() (Options, error) {
 
 	var problem string
 	switch {
-	case o.Durability > LogOnly:
-		problem = fmt.Sprintf("Durability is %d; use Fsync or LogOnly", o.Durability)
+	case o.Durability > Archived:
+		problem = fmt.Sprintf("Durability is %d; use Fsync, LogOnly or Archived", o.Durability)
+	case (o.Durability == Archived || o.Archive != Archive{}) && o.Archive.problem() != "":
+		problem = o.Archive.problem()
 	case o.SegmentSize < minSegmentSize || o.SegmentSize > maxSegmentSize:
 		problem = fmt.Sprintf("SegmentSize is %d; use 64 KiB to 1 GiB", o.SegmentSize)
 	case o.OnlineBuffer < 0 || o.RetainFor < 0:

@@ -73,6 +73,9 @@ type Stats struct {
 	AppendedBytes uint64  `json:"appended_bytes"`
 	Syncs         Latency `json:"-"`
 
+	// Archive is nil without one.
+	Archive *ArchiveStats `json:"archive,omitempty"`
+
 	Consumers []ConsumerStats `json:"consumers"` // by name
 	Sources   []SourceStats   `json:"sources"`   // by name
 	Configs   []ConfigStats   `json:"configs,omitempty"`
@@ -207,13 +210,14 @@ func (e *Engine) Stats() Stats {
 		s.Error = err.Error()
 	}
 	s.HostAlive, s.MaxDiskBytes, s.OnlineBuffer = true, e.opts.MaxDiskBytes, e.opts.OnlineBuffer
+	s.Archive = e.archiveStats(layout)
 	s.AppendedBytes, s.Syncs = e.log.Appended(), Latency(e.syncs.Histogram())
 	return s
 }
 
 // publish shows other processes what the log's files do not tell them.
 func (e *Engine) publish() error {
-	host := datadir.Host{MaxDiskBytes: e.opts.MaxDiskBytes, OnlineBuffer: e.opts.OnlineBuffer, Appended: e.appended.Load()}
+	host := datadir.Host{MaxDiskBytes: e.opts.MaxDiskBytes, OnlineBuffer: e.opts.OnlineBuffer, Appended: e.appended.Load(), Archive: e.publishedArchive()}
 	if err := cmp.Or(e.log.Err(), e.keeper.Full()); err != nil {
 		host.Error = err.Error()
 	}
@@ -288,7 +292,7 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 			stats.BusySeconds = s.Time.Sub(c.BusySince).Seconds()
 		}
 		if stats.LagBytes > 0 {
-			appended, committed := cursor.TimeAfter(log, c.Position)
+			appended, committed := cursor.TimeAfter(log, max(c.Position, Position(layout.Local)))
 			stats.LagSeconds = s.secondsSince(appended)
 			stats.EndToEndSeconds = max(stats.LagSeconds, s.secondsSince(committed))
 		}

@@ -70,6 +70,7 @@ func (f *feed) sift(b *batch, from int) {
 // an event for the audience. Delivery reports what cannot be read, when it gets there.
 func (f *feed) getsMoreOfTx() bool {
 	r := f.log.Reader(uint64(f.position))
+	r.Context = f.reader.Context
 	defer r.Close()
 	var d record.Decoder
 	var events []event.Event

@@ -86,7 +86,7 @@ func (t *turn) attempt(ctx context.Context) (done bool, err error) {
 		b, ok, err := f.next(t.stop())
 		if err != nil {
 			// What came before the damage is good.
-			return false, retry.Permanent(errors.Join(err, t.flush(ctx)))
+			return false, unlessPassing(errors.Join(err, t.flush(ctx)))
 		}
 		if ok {
 			err = t.hand(ctx, b)
@@ -220,6 +220,9 @@ func (t *turn) windDown(ctx context.Context) error {
 
 // call runs one of the consumer's methods, and turns a panic into an error.
 func (t *turn) call(now time.Time, method func() error) (err error) {
+	if err := t.admit(); err != nil {
+		return err
+	}
 	t.busySince.Store(now.UnixNano())
 	defer func() {
 		t.busySince.Store(0)

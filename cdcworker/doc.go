@@ -14,6 +14,7 @@
 //
 // audience.go decides which events a consumer gets. refill.go is what its
 // destination may ask of the worker, and wrappers.go what follows from other filters.
+// archive.go holds calls back while a lease has lapsed.
 // pace.go lets a destination put its flushes off.
 // replace.go lets a running process put one worker in the place of another.
 // fill.go is for a consumer that starts each turn with nothing.

@@ -1,6 +1,7 @@
 package cdcworker
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -54,12 +55,13 @@ type batch struct {
 	renamed []event.Event
 }
 
-func newFeed(log wal.Readable, after event.Position, config *Config) *feed {
+func newFeed(ctx context.Context, log wal.Readable, after event.Position, config *Config) *feed {
 	f := &feed{
 		log: log, reader: log.Reader(uint64(after)), logID: log.ID(), position: after, silent: after,
 		maxEvents: config.BatchEvents, maxBytes: min(config.BatchBytes, event.MaxAppend), want: event.MaxAppend,
 		audience: config.audience(),
 	}
+	f.reader.Gated, f.reader.Context = true, ctx
 	if !config.sized {
 		f.crew = config.Crew
 	}

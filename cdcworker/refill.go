@@ -86,6 +86,9 @@ func (d *deliverer) ask(table wrapping.Table) error {
 	if err == nil {
 		err = d.t.post(orders)
 	}
+	if err == nil {
+		err = d.t.settle()
+	}
 	if err != nil {
 		return err
 	}
@@ -160,6 +163,9 @@ func (t *turn) refillAll(ctx context.Context, steps wrapping.Steps, patterns []s
 	}
 	// A host that has not said so yet, or was of an earlier release.
 	for e, err := range Rows(ctx, t.log) {
+		if errors.Is(err, wal.ErrUnavailable) {
+			return nil, err
+		}
 		if err != nil {
 			break // delivery reports damage, if it gets there
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/codec/wrapping"
 	"github.com/walrill/walrill/wal"
 )
@@ -55,7 +54,7 @@ func (t *turn) standTrial(ctx context.Context, stored event.Cursor, steps wrappi
 	case errors.Is(err, wal.ErrTrimmed) && stored == "" && !t.cfg.StartChosen:
 		_, err = t.planStartAtEnd(ctx, steps, err)
 	case err != nil:
-		err = retry.Permanent(err)
+		err = unlessPassing(err)
 	default:
 		_, _, err = t.planWrappers(ctx, &c, steps)
 	}

@@ -2,10 +2,13 @@ package cdcworker
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"time"
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/engine/cursor"
 	"github.com/walrill/walrill/wal"
 )
@@ -17,7 +20,7 @@ type Reading struct {
 	SchemaChanges bool // the events about tables come too
 
 	consumer string // whose refills come too
-	passGaps bool
+	passGaps bool   // it is the engine's own, and so also reads what no archive has yet
 }
 
 // Read yields the events after a position, Oldest or Newest. An error is the last
@@ -53,16 +56,26 @@ func (r Reading) read(ctx context.Context, log wal.Readable, after event.Positio
 	if after, err = cursor.Resolve(layout, after); err != nil {
 		return err
 	}
-	until := event.Position(layout.End)
+	until := event.Position(layout.Newest())
+	if r.passGaps {
+		until = event.Position(layout.End)
+	}
 	if r.Follow {
 		until = never
 	}
-	f := newFeed(log, after, new(Config{}.withDefaults()))
+	f := newFeed(ctx, log, after, new(Config{}.withDefaults()))
 	f.audience = audience{consumer: r.consumer, schemas: r.SchemaChanges}
+	f.reader.Gated = !r.passGaps
 	defer f.reader.Close()
 	defer context.AfterFunc(ctx, f.reader.Interrupt)()
 	for ctx.Err() == nil && !f.reached(until) {
+		yielded, txOpen := f.position, f.txOpen
 		b, ok, err := f.next(until)
+		if r.Follow && errors.Is(err, wal.ErrUnavailable) {
+			f.moveTo(yielded, txOpen)
+			_ = retry.Sleep(ctx, time.Second)
+			continue
+		}
 		if err != nil {
 			return err
 		}

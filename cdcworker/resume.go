@@ -9,7 +9,6 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/contract"
-	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/codec/wrapping"
 	"github.com/walrill/walrill/internal/engine/cursor"
@@ -39,7 +38,7 @@ func (t *turn) resume(ctx context.Context) error {
 		if errors.Is(err, wal.ErrTrimmed) && stored == "" && !t.cfg.StartChosen {
 			err = t.startAtEnd(ctx, steps, err)
 		} else {
-			err = retry.Permanent(err)
+			err = unlessPassing(err)
 		}
 		if err != nil {
 			return err
@@ -63,6 +62,9 @@ func (t *turn) resume(ctx context.Context) error {
 		return err
 	}
 	if err := t.postOwed(); err != nil {
+		return err
+	}
+	if err := t.settle(); err != nil {
 		return err
 	}
 	t.deliverer.resumed()

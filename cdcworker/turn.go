@@ -45,7 +45,7 @@ type turn struct {
 	state     metastore.Consumer // under Worker.mu
 	stoppedBy string             // the error that the turn before left
 
-	saving  sync.Mutex
+	saving  wake.Mutex
 	db      *metastore.ConsumerDB // nil once closed
 	saved   metastore.Consumer
 	savedAt time.Time
@@ -60,7 +60,7 @@ type turn struct {
 
 // newTurn starts from what the database holds, which is nil for a new consumer.
 func newTurn(w *Worker, db *metastore.ConsumerDB, saved *metastore.Consumer) *turn {
-	t := &turn{Worker: w, db: db, leave: wake.NewBell(), beat: wake.NewBell(), nudge: wake.NewBell()}
+	t := &turn{Worker: w, db: db, saving: wake.NewMutex(), leave: wake.NewBell(), beat: wake.NewBell(), nudge: wake.NewBell()}
 	t.state = metastore.Consumer{Name: w.cfg.Name, Mode: metastore.ModeStopped}
 	w.filled.Store(nil)
 	if saved != nil {
@@ -80,7 +80,7 @@ func (t *turn) serve(ctx context.Context) (done bool, err error) {
 	if err := t.start(ctx); err != nil {
 		return false, err
 	}
-	t.feed = newFeed(w.log, t.state.Position, &w.cfg)
+	t.feed = newFeed(ctx, w.log, t.state.Position, &w.cfg)
 	t.feed.resets = t.state.Resets
 	defer t.feed.reader.Close()
 	defer context.AfterFunc(ctx, t.feed.reader.Interrupt)()
@@ -102,7 +102,7 @@ func (t *turn) serve(ctx context.Context) (done bool, err error) {
 		w.turn.Store(nil)
 		w.cfg.OnProgress()
 	}()
-	return t.deliver(contract.WithDeliverer(ctx, &t.deliverer))
+	return t.deliver(contract.WithSettle(contract.WithDeliverer(ctx, &t.deliverer), w.log.Settle))
 }
 
 // start makes the consumer if it is new, and records a predecessor's death.

@@ -48,8 +48,9 @@ type Worker struct {
 	// Set by Run.
 	log     wal.Readable
 	abandon context.CancelCauseFunc
-	trial   *trial.Trial
-	known   *columns.Known // shared with the consumer's wrappers
+	guard
+	trial *trial.Trial
+	known *columns.Known // shared with the consumer's wrappers
 
 	// Locks that outlast a turn, for Run's goroutine.
 	claim, standby vfs.Lock
@@ -88,7 +89,7 @@ func (w *Worker) Run(ctx context.Context, log wal.Readable) error {
 	if _, writes := log.(*wal.Log); writes != (w.cfg.Role == RoleHost) {
 		return fmt.Errorf("%w: a host runs on a wal.Log, and any other role on a wal.View", ErrInvalidOption)
 	}
-	w.trial = trial.From(ctx)
+	w.trial, w.guard = trial.From(ctx), newGuard(running, log, w.cfg.Role)
 	defer w.heedDismissal(ctx)()
 	err := w.run(running)
 	if ctx.Err() == nil && running.Err() != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/refill"
 	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/wal"
 )
 
 // ErrWrappersChanged reports a consumer whose filters or wrappers are not those
@@ -92,6 +93,9 @@ func (t *turn) tryWrappers(ctx context.Context, was wrapping.Record, steps wrapp
 	var shapes wrapping.Shapes
 	comparison, complete := wrapping.Compare(was.Steps, steps), event.Position(layout.Trimmed) <= was.From
 	for e, err := range Read(ctx, t.log, event.Oldest, Reading{SchemaChanges: t.feed.schemas, consumer: t.cfg.Name, passGaps: true}) {
+		if errors.Is(err, wal.ErrUnavailable) {
+			return nil, err
+		}
 		if err != nil { // delivery reports damage, if it gets there
 			complete = false
 			break
@@ -164,7 +168,10 @@ func (t *turn) saveHolders(ids map[string]string) error {
 	next := *t.state.Wrappers
 	next.Holders, t.state.Wrappers = ids, &next
 	t.mu.Unlock()
-	return t.checkpoint(0)
+	if err := t.checkpoint(0); err != nil {
+		return err
+	}
+	return t.settle()
 }
 
 // resumeLanes lets the lanes of a Parallel go on from their own cursors, and

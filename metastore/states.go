@@ -36,8 +36,18 @@ func (s Store) OpenStates() (_ *StateDB, states States, through event.Position, 
 	if err != nil {
 		return nil, nil, 0, err
 	}
+	d := &StateDB{db}
+	if states, through, err = d.Load(); err != nil {
+		db.close()
+		return nil, nil, 0, err
+	}
+	return d, states, through, nil
+}
+
+// Load returns the states, and the position up to which they include the log's frames.
+func (d *StateDB) Load() (states States, through event.Position, err error) {
 	states = States{}
-	err = db.view(statesMagic, func(tx *bolt.Tx, root []byte) error {
+	err = d.db.view(statesMagic, func(tx *bolt.Tx, root []byte) error {
 		if root != nil {
 			through = event.Position(binary.LittleEndian.Uint64(root))
 		}
@@ -53,11 +63,7 @@ func (s Store) OpenStates() (_ *StateDB, states States, through event.Position, 
 			})
 		})
 	})
-	if err != nil {
-		db.close()
-		return nil, nil, 0, err
-	}
-	return &StateDB{db}, states, through, nil
+	return states, through, err
 }
 
 // Save applies the changes of the frames up to a position, which is durable.

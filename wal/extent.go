@@ -33,9 +33,14 @@ func (x Extents) BytesAfter(position uint64) int64 {
 
 // Layout is a picture of a log's positions and files.
 type Layout struct {
-	Trimmed, Durable, End uint64
-	Segments              Extents
-	DiskBytes             int64
+	// Trimmed is where the log starts, and Local where it does on this disk. An
+	// archive has what lies between.
+	Trimmed, Local, Durable, End uint64
+	// Withheld counts the last positions that no gated reader gets before there
+	// is a writer again.
+	Withheld  uint64
+	Segments  Extents
+	DiskBytes int64
 }
 
 // Layout implements Readable. Its error is always nil.
@@ -47,7 +52,8 @@ func (l *Log) Layout() (Layout, error) {
 	for _, s := range l.open {
 		x = append(x, Extent{Base: s.Base, End: s.written(), Size: s.size})
 	}
-	return Layout{Trimmed: l.trimmed.Load(), Durable: durable, End: l.Written(), Segments: x, DiskBytes: l.used.Load()}, nil
+	trimmed := l.trimmed.Load()
+	return Layout{Trimmed: oldest(l.opts.Archive, trimmed), Local: trimmed, Durable: durable, End: l.Written(), Segments: x, DiskBytes: l.used.Load()}, nil
 }
 
 // Behind returns the size of the frames after position.
@@ -78,6 +84,9 @@ func (h inheritance) bytesAfter(position uint64) int64 {
 	}
 	return h.segments[i:i+1].BytesAfter(position) + int64(h.later[i])
 }
+
+// Newest returns the furthest position that a gated reader can wait for.
+func (l Layout) Newest() uint64 { return l.End - l.Withheld }
 
 // Keeps returns ErrTrimmed unless all after position is still there.
 func (l Layout) Keeps(position uint64) error {

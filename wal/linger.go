@@ -14,7 +14,7 @@ const (
 
 // linger precedes a read at a position, right after one that found frames.
 func (l *Log) linger(position uint64) {
-	if !l.opts.LogOnly {
+	if !l.opts.LogOnly || l.latch != nil {
 		return
 	}
 	seen := position

@@ -35,6 +35,12 @@ type Options struct {
 	OnSync func(time.Duration)
 	// OnFailure, unless nil, hears of the failure that stops the log.
 	OnFailure func(error)
+
+	// Archive, unless nil, has the frames that are trimmed. The log then starts with
+	// Gate, and hands out no position before Floor.
+	Archive Archive
+	Gate    Gate
+	Floor   uint64
 }
 
 // A Log is the writer of a directory. It is safe for concurrent use.
@@ -80,6 +86,11 @@ type Log struct {
 
 	compression compression
 
+	// With an archive.
+	latch           *latch
+	gateFile        vfs.File
+	wanted, refused atomic.Uint64
+
 	syncBell, shelveBell, supplyBell, faultBell wake.Bell
 	stop                                        context.CancelFunc
 	background                                  sync.WaitGroup
@@ -100,7 +111,10 @@ func Open(dir Dir, opts Options) (_ *Log, err error) {
 	if l.lock, err = l.dir.claim(); err != nil {
 		return nil, err
 	}
-	if err = l.recover(); err == nil {
+	if err = l.openGate(); err == nil {
+		err = l.recover()
+	}
+	if err == nil {
 		// With no room the log still opens, so that consumers can make some.
 		if err = l.restock(); errors.Is(err, ErrFull) {
 			err = nil
@@ -179,11 +193,18 @@ func (l *Log) fail(cause error) error {
 		if l.opts.OnFailure != nil {
 			l.opts.OnFailure(err)
 		}
-		l.appended.Fire()
-		l.synced.Fire()
-		l.shelved.Fire()
+		l.wakeAll()
 	}
 	return l.Err()
+}
+
+func (l *Log) wakeAll() {
+	l.appended.Fire()
+	l.synced.Fire()
+	l.shelved.Fire()
+	if l.latch != nil {
+		l.latch.moved.Fire()
+	}
 }
 
 // Freeze refuses further frames, and makes those in the log durable.
@@ -229,8 +250,10 @@ func (l *Log) release() {
 		}
 		vfs.Release(s.file)
 	}
-	if l.marks.file != nil {
-		vfs.Release(l.marks.file)
+	for _, f := range [...]vfs.File{l.marks.file, l.gateFile} {
+		if f != nil {
+			vfs.Release(f)
+		}
 	}
 	l.lock.Unlock()
 }

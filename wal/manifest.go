@@ -18,10 +18,16 @@ import (
 const (
 	manifestName = "WALRILL"
 	marksName    = "MARKS"
-	lockName     = "WRITER.lock"
-	openDir      = "wal"
-	sealedDir    = "cdc"
-	damagedDir   = "damaged"
+	// GateName is the file without which a log's readers are not held back.
+	GateName   = "GATE"
+	lockName   = "WRITER.lock"
+	openDir    = "wal"
+	sealedDir  = "cdc"
+	damagedDir = "damaged"
+
+	// An archive's writer keeps these two in the directory, from before it is a log.
+	TieName     = "ARCHIVE"
+	TieLockName = "ARCHIVE.lock"
 
 	manifestMagic format.Magic = "WALRILL\n"
 )
@@ -33,6 +39,8 @@ type manifest struct {
 	Gaps []Damage `json:"gaps,omitempty"` // in order
 	// Crashes are the latest runs that died while showing frames early.
 	Crashes []crash `json:"crashes,omitempty"`
+	// Restore is random for each time that the directory is made from an archive.
+	Restore string `json:"restore,omitempty"`
 }
 
 // A crash is a run's unused lease. Readers may have been shown frames in it
@@ -137,10 +145,12 @@ func Vet(d Dir) error {
 	case slices.Contains(names, manifestName):
 		_, err := d.loadManifest()
 		return err
+	case slices.Contains(names, TieName):
+		return nil // a restore is under way
 	}
 	for _, name := range names {
 		switch strings.TrimSuffix(name, vfs.TempSuffix) {
-		case lockName, marksName, manifestName, "lost+found", ".DS_Store", ".gitkeep", ".keep":
+		case lockName, TieName, TieLockName, marksName, manifestName, "lost+found", ".DS_Store", ".gitkeep", ".keep":
 			continue
 		case openDir, sealedDir:
 			if inside, err := d.fs.List(d.path(name)); err == nil && !slices.ContainsFunc(inside, isNoProbe) {
@@ -156,6 +166,19 @@ func Vet(d Dir) error {
 }
 
 func (d Dir) create() error {
+	if err := d.prepare(); err != nil {
+		return err
+	}
+	if err := d.resetMarks(marks{}); err != nil {
+		return err
+	}
+	var m manifest
+	_, _ = rand.Read(m.ID[:]) // it never fails
+	return d.saveManifest(m)
+}
+
+// prepare makes the folders of a log.
+func (d Dir) prepare() error {
 	// Whoever made the directory, or those above it, may not have synced.
 	for dir := d.root; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		err := d.fs.SyncDir(filepath.Dir(dir))
@@ -171,15 +194,7 @@ func (d Dir) create() error {
 			return err
 		}
 	}
-	if err := d.probeLinks(); err != nil {
-		return err
-	}
-	if err := d.resetMarks(marks{}); err != nil {
-		return err
-	}
-	var m manifest
-	_, _ = rand.Read(m.ID[:]) // it never fails
-	return d.saveManifest(m)
+	return d.probeLinks()
 }
 
 func (d Dir) resetMarks(m marks) error {

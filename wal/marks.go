@@ -25,6 +25,7 @@ type marks struct {
 	run     runID  // the run that took the lease
 	early   bool   // that run shows frames before they are durable
 	failed  bool   // its sync failed, so the cache may show what the disk lacks
+	gated   bool   // it has an archive, so readers heed the gate
 }
 
 // append encodes m into buf, which has room for two files.
@@ -33,7 +34,7 @@ func (m *marks) append(buf []byte) []byte {
 	for _, v := range [...]uint64{m.durable, m.trimmed, m.lease} {
 		body = binary.LittleEndian.AppendUint64(body, v)
 	}
-	body = append(append(body, m.run[:]...), boolByte(m.early), boolByte(m.failed))
+	body = append(append(body, m.run[:]...), boolByte(m.early), boolByte(m.failed)|boolByte(m.gated)<<1)
 	return marksMagic.Append(body[len(body):], body)
 }
 
@@ -45,23 +46,28 @@ func boolByte(b bool) byte {
 }
 
 func readMarks(f vfs.File, path string) (m marks, err error) {
-	var body []byte
-	buf := make([]byte, marksSize)
-	// A read that races the writer may see half of each version.
-	for attempt := range 10 {
-		time.Sleep(time.Duration(attempt) * time.Millisecond)
-		if _, err = f.ReadAt(buf, 0); err != nil && !errors.Is(err, io.EOF) {
-			return m, err
-		}
-		if body, err = marksMagic.Body(path, buf); !errors.Is(err, format.ErrCorrupt) {
-			break
-		}
-	}
+	body, err := readInPlace(f, marksMagic, path, marksSize)
 	if err != nil {
 		return m, err
 	}
 	le := binary.LittleEndian
-	return marks{le.Uint64(body), le.Uint64(body[8:]), le.Uint64(body[16:]), runID(body[24:32]), body[32] != 0, body[33] != 0}, nil
+	return marks{le.Uint64(body), le.Uint64(body[8:]), le.Uint64(body[16:]), runID(body[24:32]), body[32] != 0, body[33]&1 != 0, body[33]&2 != 0}, nil
+}
+
+// readInPlace returns the body of a file that is rewritten in place. A read that
+// races the writer may see half of each version.
+func readInPlace(f vfs.File, magic format.Magic, path string, size int) (body []byte, err error) {
+	buf := make([]byte, size)
+	for attempt := range 10 {
+		time.Sleep(time.Duration(attempt) * time.Millisecond)
+		if _, err = f.ReadAt(buf, 0); err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		if body, err = magic.Body(path, buf); !errors.Is(err, format.ErrCorrupt) {
+			break
+		}
+	}
+	return body, err
 }
 
 // marksFile is the writer's handle on the marks.

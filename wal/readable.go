@@ -1,12 +1,14 @@
 package wal
 
 import (
+	"context"
 	"sort"
+	"time"
 
 	"github.com/walrill/walrill/internal/engine/wake"
 )
 
-// Readable is a log to read: a [Log] or a [View].
+// Readable is a log to read: a [Log], a [View] or a [Remote].
 type Readable interface {
 	// ID returns the log's identity.
 	ID() string
@@ -17,6 +19,15 @@ type Readable interface {
 	// Recognize judges a position that is said to be of run's writing. It returns
 	// ErrTrimmed if what follows the position is deleted.
 	Recognize(run string, position uint64) (Verdict, error)
+	// Before returns a position of the archive, or 0, that no frame appended at or
+	// after t precedes.
+	Before(ctx context.Context, t time.Time) (uint64, error)
+
+	// Admit waits until the lease on the archive is held, and Settle until the
+	// archive has the directory's small files as they are now. Without an archive
+	// both return nil at once.
+	Admit(ctx context.Context) error
+	Settle(ctx context.Context) error
 
 	// Only this package implements it, so it may gain methods.
 	readable()
@@ -30,6 +41,10 @@ type backend interface {
 	Readable
 
 	files() (Dir, logID)
+	// archive returns what has the trimmed frames, and gateLatch what wakes a gated
+	// reader. Either may be nil.
+	archive() Archive
+	gateLatch() *latch
 	// horizon says how far a reader may go now.
 	horizon() (horizon, error)
 	// neighbours returns the bases of the last segment that starts at or before
@@ -49,10 +64,12 @@ const none = ^uint64(0)
 
 // A horizon holds the positions that bound a read.
 type horizon struct {
+	oldest  uint64 // an archive has what lies between here and trimmed
 	trimmed uint64
 	durable uint64
 	sound   uint64 // a frame that cannot be read before here is damage
 	limit   uint64 // nothing is read past here; none if only the files know
+	shown   uint64 // nor past here by a gated reader; none without a gate
 	tainted bool   // no sync but recovery's can make more than durable so
 	failure error  // the limit will never move again
 }
@@ -62,8 +79,15 @@ func (l *Log) Reader(position uint64) *Reader { return newReader(l, position) }
 
 func (l *Log) files() (Dir, logID) { return l.shared, l.manifest.ID }
 
+func (l *Log) archive() Archive  { return l.opts.Archive }
+func (l *Log) gateLatch() *latch { return l.latch }
+
 func (l *Log) horizon() (horizon, error) {
-	h := horizon{failure: l.Err(), trimmed: l.trimmed.Load(), durable: l.Durable()}
+	h := horizon{failure: l.Err(), trimmed: l.trimmed.Load(), shown: none}
+	if h.oldest = h.trimmed; l.latch != nil {
+		h.oldest, h.shown = oldest(l.opts.Archive, h.trimmed), l.latch.gate.Load().Shown
+	}
+	h.durable = l.Durable()
 	if h.limit = h.durable; l.opts.LogOnly {
 		h.limit = l.Written()
 	}

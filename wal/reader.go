@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -21,6 +22,10 @@ type Reader struct {
 	// Online takes the open segment's frames from the writer's memory, and does
 	// not check them again: they have been nowhere else.
 	Online bool
+	// Gated stops at what the log's archive holds, if it has one.
+	Gated bool
+	// Context ends the requests to an archive.
+	Context context.Context
 
 	log      backend
 	position uint64 // of the next frame to read
@@ -32,6 +37,7 @@ type Reader struct {
 	buf      []byte
 	ahead    []byte // in buf: what was decompressed from the position on
 	window   int    // how much the next read asks for
+	fetched  fetched
 
 	// secure makes frames durable that the writer has not synced.
 	secure func(*segmentFile) error
@@ -43,7 +49,7 @@ type Reader struct {
 
 func newReader(log backend, position uint64) *Reader {
 	m, _ := log.history(false) // only a fresh one can fail
-	r := &Reader{log: log, gaps: m.Gaps, bell: wake.NewBell(), window: minRead}
+	r := &Reader{Context: context.Background(), log: log, gaps: m.Gaps, bell: wake.NewBell(), window: minRead}
 	r.MoveTo(position)
 	return r
 }
@@ -61,6 +67,9 @@ func (r *Reader) Close() {
 		l.synced.Disarm(r.bell)
 		l.appended.Disarm(r.bell)
 	}
+	if l := r.log.gateLatch(); l != nil {
+		l.moved.Disarm(r.bell)
+	}
 }
 
 func (r *Reader) use(seg *segmentFile) {
@@ -73,7 +82,11 @@ func (r *Reader) use(seg *segmentFile) {
 // Wait sleeps, after an empty Read, until there may be more or Interrupt is
 // called. It may return early.
 func (r *Reader) Wait() {
-	r.log.await(r.bell, r.seen, r.idle, r.forSync)
+	if l := r.log.gateLatch(); l != nil && r.Gated {
+		l.await(r.bell, r.seen.shown)
+	} else {
+		r.log.await(r.bell, r.seen, r.idle, r.forSync)
+	}
 	r.idle++
 }
 
@@ -132,19 +145,22 @@ func (r *Reader) step(size int) (span Span, more bool, err error) {
 	}
 	r.forSync = false
 	limit := r.seen.limit
+	if r.Gated {
+		limit = min(limit, r.seen.shown)
+	}
 	if limit == none && !r.aligned && r.position >= r.seen.durable {
 		// Past the mark, only a scan from it can show that no hole comes first.
 		r.position, r.aligned = r.seen.durable, true
 	}
 	if r.secure != nil && r.seen.tainted {
-		limit = r.seen.durable
+		limit = min(limit, r.seen.durable)
 	}
 	if r.position >= limit {
 		return span, false, r.seen.failure
 	}
 	if i := slices.IndexFunc(r.gaps, func(g Damage) bool { return g.To > r.position }); i >= 0 {
 		gap := r.gaps[i]
-		if gap.From <= r.position && r.position >= r.seen.trimmed {
+		if gap.From <= r.position && r.position >= r.seen.oldest {
 			span = Span{Start: r.position, Gap: &gap}
 			r.position, r.aligned = gap.To, true
 			r.use(nil)
@@ -249,9 +265,13 @@ func (r *Reader) relocate() (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if r.position < now.trimmed {
-		return false, trimmedError(r.after, now.trimmed)
+	if r.position < now.oldest {
+		return false, trimmedError(r.after, now.oldest)
 	}
+	if r.position < now.trimmed {
+		return r.relocateInArchive()
+	}
+	r.fetched = fetched{}
 	if at != none && (r.seg == nil || r.seg.Base != at) {
 		seg, err := r.open(at)
 		if seg != nil || errors.Is(err, fs.ErrNotExist) {

@@ -47,7 +47,11 @@ func recognize(src backend, run string, position uint64) (Verdict, error) {
 		return Known, nil // the header that would say is gone
 	}
 	dir, id := src.files()
-	if i := layout.Segments.after(position - 1); i < len(layout.Segments) && layout.Segments[i].Base < position {
+	if position <= layout.Local {
+		if wrote, err := runBefore(src.archive(), id, position); err != nil || wrote == run {
+			return Known, err
+		}
+	} else if i := layout.Segments.after(position - 1); i < len(layout.Segments) && layout.Segments[i].Base < position {
 		seg, err := dir.openSegment(id, layout.Segments[i].Base)
 		if errors.Is(err, fs.ErrNotExist) {
 			return Known, nil // just deleted, or lost: a reader will say which

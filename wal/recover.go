@@ -42,7 +42,7 @@ func (l *Log) recover() error {
 	}
 	found := l.marks.latest
 	// A writer that was killed may have left marks that were never synced.
-	if err := l.marks.save(func(*marks) {}); err != nil {
+	if err := l.marks.save(func(m *marks) { m.gated = l.latch != nil }); err != nil {
 		return err
 	}
 	if err := l.sweep(found.trimmed); err != nil {
@@ -58,7 +58,7 @@ func (l *Log) recover() error {
 	if err := l.marks.save(func(m *marks) { m.durable, m.early, m.failed = end, false, false }); err != nil {
 		return err
 	}
-	l.resumed, l.resumeAt = end, max(end, found.lease)
+	l.resumed, l.resumeAt = end, max(end, found.lease, l.opts.Floor)
 	l.durable.Store(end)
 	l.trimmed.Store(found.trimmed)
 	if err := l.shelve(); err != nil {

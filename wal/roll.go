@@ -92,6 +92,9 @@ func (l *Log) seal() {
 func (l *Log) place(s *segment) error {
 	s.Log, s.Run, s.Previous = l.manifest.ID, l.run, l.Written()
 	s.Base = max(s.Previous, l.resumeAt)
+	if err := l.underCeiling(s.Base + uint64(s.size)); err != nil {
+		return err
+	}
 	if err := l.leaseUpTo(s.Base + uint64(s.size)); err != nil {
 		return err
 	}

@@ -14,6 +14,9 @@ const (
 	syncInterval = 500 * time.Millisecond
 	// gatherPause is how long a group waits for the next producer to return.
 	gatherPause = 50 * time.Microsecond
+	// gatherYields take longer, and end the wait if the clock stands still, as
+	// under testing/synctest.
+	gatherYields = 1000
 )
 
 // group is the group commit. One of those who need a sync leads it for all, so a
@@ -94,10 +97,10 @@ func (g *group) gather() bool {
 	round := g.round.Load()
 	g.mu.Unlock()
 	var since time.Time
-	for seen := int32(-1); g.round.Load() == round; runtime.Gosched() {
+	for seen, yields := int32(-1), 0; g.round.Load() == round; runtime.Gosched() {
 		if n := g.arrived.Load(); n != seen {
-			seen, since = n, time.Now()
-		} else if time.Since(since) > gatherPause {
+			seen, since, yields = n, time.Now(), 0
+		} else if yields++; yields > gatherYields || time.Since(since) > gatherPause {
 			break
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/walrill/walrill/internal/base/vfs"
@@ -22,9 +23,11 @@ const (
 // A View is a log as seen through its files, with or without a living writer.
 // It reads with pread and never repairs. It is safe for concurrent use.
 type View struct {
-	dir   Dir
-	id    logID
-	marks vfs.File
+	dir     Dir
+	id      logID
+	restore string
+	marks   vfs.File
+	gate    atomic.Pointer[vfs.File] // once the marks have referred to it
 
 	mu       sync.Mutex
 	manifest manifest
@@ -39,7 +42,7 @@ func OpenView(dir Dir) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v.id = m.ID
+	v.id, v.restore = m.ID, m.Restore
 	if v.marks, err = v.dir.fs.Open(v.dir.path(marksName)); errors.Is(err, fs.ErrNotExist) {
 		err = &Damage{File: v.dir.path(marksName), Reason: "the file is missing"}
 	}
@@ -50,14 +53,19 @@ func OpenView(dir Dir) (*View, error) {
 }
 
 // Close frees the view. Its readers are closed first.
-func (v *View) Close() { vfs.Release(v.marks) }
+func (v *View) Close() {
+	vfs.Release(v.marks)
+	if f := v.gate.Load(); f != nil {
+		vfs.Release(*f)
+	}
+}
 
 // ID implements Readable.
 func (v *View) ID() string { return v.id.String() }
 
 // Replaced returns an error if the directory no longer holds the view's log.
 func (v *View) Replaced() error {
-	if m, err := v.dir.loadManifest(); errors.Is(err, ErrNotLog) || err == nil && m.ID != v.id {
+	if m, err := v.dir.loadManifest(); errors.Is(err, ErrNotLog) || err == nil && (m.ID != v.id || m.Restore != v.restore) {
 		return fmt.Errorf("%s: %w any more, or another one: it was removed while in use; start again", v.dir.root, ErrNotLog)
 	}
 	return nil
@@ -109,7 +117,7 @@ func (v *View) Layout() (Layout, error) {
 	if err != nil {
 		return Layout{}, err
 	}
-	layout := Layout{Trimmed: h.trimmed, Durable: h.durable, End: h.durable}
+	layout := Layout{Trimmed: h.trimmed, Local: h.trimmed, Durable: h.durable, End: h.durable}
 	// The deadline is for a writer that is faster than this scan.
 	deadline := time.Now().Add(time.Second)
 	ends := map[uint64]uint64{}
@@ -122,6 +130,9 @@ func (v *View) Layout() (Layout, error) {
 	})
 	if err != nil && !errors.Is(err, ErrTrimmed) {
 		return Layout{}, err
+	}
+	if h.shown < layout.End && !v.HasWriter() {
+		layout.Withheld = layout.End - max(h.shown, h.trimmed)
 	}
 	if layout.Segments, err = v.extents(h.trimmed); err != nil {
 		return Layout{}, err
@@ -161,8 +172,17 @@ func (v *View) files() (Dir, logID) { return v.dir, v.id }
 
 func (v *View) horizon() (horizon, error) {
 	m, err := readMarks(v.marks, v.dir.path(marksName))
-	return horizon{trimmed: m.trimmed, durable: m.durable, sound: m.durable, limit: none, tainted: m.failed}, err
+	h := horizon{oldest: m.trimmed, trimmed: m.trimmed, durable: m.durable, sound: m.durable, limit: none, shown: none, tainted: m.failed}
+	if m.gated {
+		if g, gated := v.readGate(); gated {
+			h.shown = min(g.Shown, m.durable)
+		}
+	}
+	return h, err
 }
+
+func (v *View) archive() Archive  { return nil }
+func (v *View) gateLatch() *latch { return nil }
 
 func (v *View) neighbours(position uint64, fresh bool) (at, next uint64, err error) {
 	v.mu.Lock()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/base/contract"
 	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/codec/wrapping"
 )
@@ -182,7 +183,7 @@ func (g *guard) overtake(ctx context.Context, e *event.Event) (may bool, err err
 			return nil // it is delivered again
 		}
 		if !replacesAll(e, earlier) {
-			return g.keep(e, waitsFor(earlier[len(earlier)-1]))
+			return g.keep(ctx, e, waitsFor(earlier[len(earlier)-1]))
 		}
 		// The newest first, so that none is left which builds on one that is gone.
 		slices.SortFunc(earlier, func(a, b *event.Event) int { return cmp.Compare(b.Position, a.Position) })
@@ -194,7 +195,7 @@ func (g *guard) overtake(ctx context.Context, e *event.Event) (may bool, err err
 			g.config.Logger.Info("a later change has made a dead letter obsolete", "position", l.Position, "table", l.Table)
 		}
 		may = true
-		return nil
+		return contract.Settle(ctx)
 	})
 	return may, err
 }
@@ -267,7 +268,7 @@ func (g *guard) isolate(ctx context.Context, events []event.Event, err error) er
 		return g.deliverOrKeep(ctx, events[i+1:])
 	}
 	if len(events) == 1 {
-		return g.setAside(&events[0], err)
+		return g.setAside(ctx, &events[0], err)
 	}
 	if err := g.deliverOrKeep(ctx, events[:len(events)/2]); err != nil {
 		return err
@@ -275,7 +276,7 @@ func (g *guard) isolate(ctx context.Context, events []event.Event, err error) er
 	return g.deliverOrKeep(ctx, events[len(events)/2:])
 }
 
-func (g *guard) setAside(e *event.Event, cause error) error {
+func (g *guard) setAside(ctx context.Context, e *event.Event, cause error) error {
 	if e.Op == event.Truncate || e.Op.OfTable() {
 		what := map[event.Op]string{event.Truncate: "a truncate", event.DDL: "a schema change", event.Loaded: "the end of a copy"}[e.Op]
 		return consumer.Fatal(fmt.Errorf("%s of table %q cannot be set aside, as every later row depends on it: %w", what, e.Table, cause))
@@ -284,16 +285,16 @@ func (g *guard) setAside(e *event.Event, cause error) error {
 		return consumer.Fatal(fmt.Errorf("%d events in a row became dead letters and the next fails too; fix the destination, or raise the limit: %w", g.inARow, cause))
 	}
 	g.inARow++
-	return g.keep(e, cause)
+	return g.keep(ctx, e, cause)
 }
 
-func (g *guard) keep(e *event.Event, cause error) error {
+func (g *guard) keep(ctx context.Context, e *event.Event, cause error) error {
 	if err := g.config.Box.put(Letter{Event: *e, Error: cause.Error(), Time: time.Now(), Attempts: 1}); err != nil {
 		return err
 	}
 	g.letters.add(new(e.Clone()))
 	g.config.Logger.Warn("an event became a dead letter", "position", e.Position, "table", e.Table, "box", string(g.config.Box))
-	return nil
+	return contract.Settle(ctx)
 }
 
 // copy returns a copy of events that is valid until the next call.

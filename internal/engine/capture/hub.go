@@ -17,6 +17,7 @@ import (
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
+	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
@@ -183,6 +184,24 @@ func (h *Hub) Checkpoint() error { return h.states.checkpoint() }
 // Saved returns the checkpoint's position. No segment after it may go.
 func (h *Hub) Saved() uint64 { return h.states.saved.Load() }
 
+// States returns that checkpoint, with its position.
+func (h *Hub) States() (metastore.States, uint64, error) {
+	states, through, err := h.states.db.Load()
+	return states, uint64(through), err
+}
+
+// Drops counts the states that have been dropped from it.
+func (h *Hub) Drops() uint64 { return h.states.drops.Load() }
+
+// secure waits until a source may act on its database as if the log up to end were
+// kept for good, and by this writer.
+func (h *Hub) secure(ctx context.Context, end uint64) error {
+	if err := h.log.WaitKept(ctx, end); err != nil {
+		return err
+	}
+	return h.log.Admit(ctx)
+}
+
 // Close saves and closes. No source may be running.
 func (h *Hub) Close() error {
 	defer h.states.db.Close()
@@ -245,7 +264,7 @@ func (h *Hub) Wait(ctx context.Context, name string) (event.Position, error) {
 			switch {
 			case r == asked && reached >= mark, finished && time.Since(began) > restartGrace/10:
 				end := h.log.Written()
-				return event.Position(end), cmp.Or(h.log.WaitDurable(ctx, end), r.heldBack())
+				return event.Position(end), cmp.Or(h.log.WaitKept(ctx, end), r.heldBack())
 			case failure != nil && time.Since(began) > restartGrace:
 				return 0, failure
 			}

@@ -212,7 +212,7 @@ func (q *requests) sweep(ctx context.Context) error {
 	q.mu.Lock()
 	handled, at := q.handled, q.handledAt
 	q.mu.Unlock()
-	if err := r.hub.log.WaitDurable(ctx, at); err != nil {
+	if err := r.hub.log.WaitKept(ctx, at); err != nil {
 		return err
 	}
 	for _, id := range handled {

@@ -119,7 +119,7 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 			return err
 		}
 	}
-	if err := r.hub.log.WaitDurable(ctx, r.hub.log.Written()); err != nil {
+	if err := r.hub.secure(ctx, r.hub.log.Written()); err != nil {
 		return err
 	}
 	r.requests.reset()
@@ -133,7 +133,7 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 		err = fmt.Errorf("the source stopped by itself: %w", err)
 	}
 	if err == nil { // other processes see its last commits only once they are durable
-		err = r.hub.log.WaitDurable(ctx, r.hub.log.Written())
+		err = r.hub.log.WaitKept(ctx, r.hub.log.Written())
 	}
 	return err
 }

@@ -112,7 +112,7 @@ func (s *session) Name() string                     { return s.name }
 func (s *session) ID() string                       { return s.hub.log.ID() }
 func (s *session) Logger() *slog.Logger             { return s.logger }
 func (s *session) Attempt() int                     { return s.number }
-func (s *session) Durable() event.Position          { return event.Position(s.hub.log.Durable()) }
+func (s *session) Durable() event.Position          { return event.Position(s.hub.log.Kept()) }
 func (s *session) Mark() sources.Mark               { return s.mark() }
 func (s *session) Waiting() <-chan struct{}         { return s.waiting }
 func (s *session) Requests() <-chan sources.Request { return s.offers }
@@ -129,7 +129,7 @@ func (s *session) State() sources.State {
 }
 
 func (s *session) WaitDurable(ctx context.Context, p event.Position) error {
-	return s.hub.log.WaitDurable(ctx, uint64(p))
+	return s.hub.secure(ctx, uint64(p))
 }
 
 func (s *session) Commit(ctx context.Context, b sources.Batch) (event.Position, error) {

@@ -25,7 +25,7 @@ func Resolve(layout wal.Layout, p event.Position) (event.Position, error) {
 	case p == event.Oldest:
 		return event.Position(layout.Trimmed), nil
 	case p == event.Newest:
-		return event.Position(layout.End), nil
+		return event.Position(layout.Newest()), nil
 	case uint64(p) > layout.End:
 		return 0, fmt.Errorf("%w: %d is past the log's end, %d; give a position of this log", ErrBadPosition, p, layout.End)
 	default:

@@ -1,6 +1,7 @@
 package cursor
 
 import (
+	"context"
 	"sort"
 	"time"
 
@@ -37,7 +38,7 @@ func TimeAfter(log wal.Readable, after event.Position) (appended, committed time
 
 // PositionAt returns the position after which come the changes appended at or
 // after t, or ErrTrimmed if some of those may have been deleted.
-func PositionAt(log wal.Readable, t time.Time) (event.Position, error) {
+func PositionAt(ctx context.Context, log wal.Readable, t time.Time) (event.Position, error) {
 	layout, err := log.Layout()
 	if err != nil {
 		return 0, err
@@ -45,12 +46,21 @@ func PositionAt(log wal.Readable, t time.Time) (event.Position, error) {
 	segments := layout.Segments
 	later := sort.Search(len(segments), func(i int) bool {
 		early := false // what cannot be read counts as late, which skips nothing
-		_ = transactions(log, segments[i].Base, func(_ uint64, at time.Time) bool {
+		_ = transactions(ctx, log, segments[i].Base, func(_ uint64, at time.Time) bool {
 			early = at.Before(t)
 			return false
 		})
 		return !early
 	})
+	if later == 0 && layout.Trimmed < layout.Local {
+		from, err := log.Before(ctx, t)
+		if err == nil {
+			from, err = passBefore(ctx, log, min(from, layout.End), layout.End, t)
+		}
+		if err != nil || from > layout.Trimmed {
+			return event.Position(from), err
+		}
+	}
 	if later == 0 {
 		if len(segments) == 0 && t.After(time.Now()) {
 			return event.Position(layout.End), nil
@@ -59,20 +69,37 @@ func PositionAt(log wal.Readable, t time.Time) (event.Position, error) {
 	}
 	// One more segment back: a spool is stamped a moment before it enters, and
 	// later appends may have got in first.
-	position := segments[max(0, later-2)].Base
-	err = transactions(log, position, func(end uint64, at time.Time) bool {
+	position, err := passBefore(ctx, log, segments[max(0, later-2)].Base, layout.End, t)
+	return event.Position(position), err
+}
+
+// passBefore moves a position past the transactions that were appended before t.
+func passBefore(ctx context.Context, log wal.Readable, position, last uint64, t time.Time) (uint64, error) {
+	err := transactions(ctx, log, position, func(end uint64, at time.Time) bool {
 		if at.Before(t) {
 			position = end
 		}
-		return position == end && end < layout.End
+		return position == end && end < last
 	})
-	return event.Position(position), err
+	return position, err
+}
+
+// Boundary moves a position past the transactions that end at or before limit.
+func Boundary(ctx context.Context, log wal.Readable, position, limit uint64) (uint64, error) {
+	err := transactions(ctx, log, position, func(end uint64, _ time.Time) bool {
+		if end <= limit {
+			position = end
+		}
+		return end < limit
+	})
+	return position, err
 }
 
 // transactions calls visit with the end of each transaction after a position,
 // and the time of its last frame, until that returns false.
-func transactions(log wal.Readable, after uint64, visit func(end uint64, at time.Time) bool) error {
+func transactions(ctx context.Context, log wal.Readable, after uint64, visit func(end uint64, at time.Time) bool) error {
 	r := log.Reader(after)
+	r.Context = ctx
 	defer r.Close()
 	var d record.Decoder
 	for {

@@ -32,7 +32,9 @@ var ErrInvalidName = errors.New("invalid name")
 const (
 	Consumers = "consumers"
 	Sources   = "sources"
-	locks     = "locks"
+	// DeadLetters has a folder for each consumer that keeps them in the data directory.
+	DeadLetters = "dead-letters"
+	locks       = "locks"
 )
 
 const maxName = 100

@@ -19,7 +19,16 @@ type Host struct {
 	OnlineBuffer int64  `json:"online_buffer,omitempty"`
 	Error        string `json:"error,omitempty"` // why appends are refused
 	// Appended says that a host has written changes of its own, which no source can send again.
-	Appended bool `json:"appended,omitempty"`
+	Appended bool    `json:"appended,omitempty"`
+	Archive  Archive `json:"archive,omitzero"`
+}
+
+// Archive is what a host knows of its archive.
+type Archive struct {
+	URL    string `json:"url"`
+	Epoch  uint64 `json:"epoch"`
+	Oldest uint64 `json:"oldest"`
+	Error  string `json:"error,omitempty"`
 }
 
 // PublishHost saves h for other processes.

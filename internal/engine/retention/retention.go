@@ -64,6 +64,8 @@ type Keeper struct {
 	StateSaved func() uint64
 	// Checkpoint saves that checkpoint, and the cursors of this process.
 	Checkpoint func()
+	// Archived says that the log has an archive, which has all for a consumer yet to come.
+	Archived bool
 
 	mu    sync.Mutex
 	trims atomic.Uint64
@@ -98,7 +100,11 @@ func (k *Keeper) trim(ctx context.Context, excess int64) error {
 	layout, _ := k.Log.Layout()
 	plan := func() (uint64, error) {
 		slowest, err := k.slowest()
-		return k.plan(layout.Segments, min(uint64(slowest.Hold()), k.StateSaved()), excess, time.Now()), err
+		hold := min(k.StateSaved(), k.Log.Kept())
+		if slowest.Name != "" || !k.Archived {
+			hold = min(hold, uint64(slowest.Hold()))
+		}
+		return k.plan(layout.Segments, hold, excess, time.Now()), err
 	}
 	// The usual answer, that nothing goes, needs no file and no lock.
 	if k.plan(layout.Segments, math.MaxUint64, excess, time.Now()) == 0 {
@@ -170,9 +176,11 @@ func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
 func (k *Keeper) explain(full error) error {
 	slowest, _ := k.slowest()
 	switch behind := k.Log.Behind(uint64(slowest.Position)); {
-	case slowest.Name == "":
+	case k.Archived && k.Log.Behind(k.Log.Kept()) >= k.SegmentSize:
+		return fmt.Errorf("%w; its archive holds it back, %d bytes behind: see that the store can be reached, or make more room", full, k.Log.Behind(k.Log.Kept()))
+	case slowest.Name == "" && !k.Archived:
 		return fmt.Errorf("%w; with no consumer yet, all is kept: start one, or make more room", full)
-	case behind == 0:
+	case behind == 0 || slowest.Name == "":
 		return fmt.Errorf("%w; every consumer has caught up, so make more room", full)
 	default:
 		return fmt.Errorf("%w; consumer %q holds it back, %d bytes behind: let it catch up, remove it, or make more room", full, slowest.Name, behind)

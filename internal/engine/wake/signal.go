@@ -88,3 +88,26 @@ func (s *Signal) Until(ctx context.Context, done func() bool) error {
 		}
 	}
 }
+
+// A Mutex may be held across a wait for a timer. Unlike a sync.Mutex, one that is
+// contended lets time pass under testing/synctest.
+type Mutex chan struct{}
+
+// NewMutex returns an unlocked Mutex.
+func NewMutex() Mutex { return make(Mutex, 1) }
+
+// Lock waits for the mutex.
+func (m Mutex) Lock() { m <- struct{}{} }
+
+// Unlock frees it.
+func (m Mutex) Unlock() { <-m }
+
+// TryLock takes the mutex if it is free.
+func (m Mutex) TryLock() bool {
+	select {
+	case m <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}

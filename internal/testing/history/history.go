@@ -24,6 +24,7 @@ type History struct {
 	// shown is the furthest position handed out, and floor is what that was
 	// when the log was last read after a restart.
 	shown, floor event.Position
+	writers
 }
 
 type ack struct {
@@ -126,6 +127,7 @@ func (h *History) Check(consumers ...string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.checkLog()
+	h.checkWriters()
 	for _, a := range h.acks {
 		i := h.after(a.position) - 1
 		if a.safe && (i < 0 || h.log[i].Position != a.position || h.log[i].ID != a.id || !h.log[i].last()) {
