@@ -105,7 +105,7 @@ walrill_config_reload_failing{process="backup"} 1
 	}
 }
 
-func TestDocsAndAlertsNameTheMetricsThatExist(t *testing.T) {
+func TestDocsAlertsAndDashboardNameTheMetricsThatExist(t *testing.T) {
 	text := scrape(t)
 	read := func(path string) string {
 		contents, err := os.ReadFile(path)
@@ -114,10 +114,10 @@ func TestDocsAndAlertsNameTheMetricsThatExist(t *testing.T) {
 		}
 		return string(contents)
 	}
-	manual, alerts := read("../docs/guides/monitoring.md"), read("../docs/guides/alerts.yml")
-	for _, name := range regexp.MustCompile(`walrill_\w+`).FindAllString(manual+alerts, -1) {
+	manual, shipped := read("../docs/guides/monitoring.md"), read("../deploy/alerts.yml")+read("../deploy/dashboard.json")
+	for _, name := range regexp.MustCompile(`walrill_\w+`).FindAllString(manual+shipped, -1) {
 		if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `[ {]`).MatchString(text) {
-			t.Errorf("the docs name %s, which does not exist", name)
+			t.Errorf("the docs, alerts or dashboard name %s, which does not exist", name)
 		}
 	}
 	for _, m := range regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(text, -1) {

@@ -79,6 +79,15 @@ find_java() {
 	fi
 }
 
+# install_linters prints the prefix of the programs that check the files in deploy/.
+install_linters() (
+	prefix=$(conda_install linters docker-compose=5 python=3.13 pip) || exit
+	enter_cache
+	[ -x "$prefix/bin/kubernetes-validate" ] ||
+		"$prefix/bin/pip" install --quiet --disable-pip-version-check --root-user-action=ignore kubernetes-validate==1.37.0 >&2 || exit
+	echo "$prefix"
+)
+
 # install_server NAME prints the prefix of the version that the tests run on.
 install_server() {
 	case $1 in
