@@ -8,8 +8,8 @@ import (
 
 	"github.com/walrill/walrill/cdcworker"
 	"github.com/walrill/walrill/consumer/wrap"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/engine/datadir"
-	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/sources"
 )
 

@@ -12,11 +12,11 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/base/vfs"
 	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/engine/cursor"
 	"github.com/walrill/walrill/internal/engine/datadir"
-	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/wal"
 )

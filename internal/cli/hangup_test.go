@@ -148,6 +148,19 @@ func TestABadFileChangesNothing(t *testing.T) {
 	host.signal(syscall.SIGTERM).exits(0)
 }
 
+func TestASourceThatPassesItsTrialChangesNothingYet(t *testing.T) {
+	s := newSandbox(t)
+	s.sqlite("shop.db", shopSQL+"; CREATE TABLE u (id INTEGER PRIMARY KEY); INSERT INTO u VALUES (1)")
+	config := func(tables, database string) string {
+		return fmt.Sprintf("dir: d\nsources: {shop: {url: 'sqlite:shop.db', tables: '%s'}, s: 'counter://h/%s'}\nconsumers: {a: {url: 'file:a', only_tables: [u]}}", tables, database)
+	}
+	host := s.serving("run", config("t,u", "db"))
+	s.awaitRows("a", 1)
+	host.refuses(config("t", "another"), "is now /another")
+	s.sqlite("shop.db", "INSERT INTO u VALUES (2)")
+	s.awaitRows("a", 2) // had u lost its triggers for a moment, it would be copied again
+}
+
 func TestANewSecretIsAChange(t *testing.T) {
 	s := newSandbox(t)
 	var mu sync.Mutex

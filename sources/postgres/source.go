@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/codec/pgtypes"
 	"github.com/walrill/walrill/internal/conn/pgloop"
 	"github.com/walrill/walrill/internal/sourcekit"
@@ -306,6 +307,10 @@ func (s *session) open(ctx context.Context, srv *server) (*cut, error) {
 			return nil, err
 		}
 		s.state.origin.Reloading = true
+	}
+	// A config reload may yet be refused, and the publication must then be as it was.
+	if err := trial.From(ctx).Pass(ctx); err != nil {
+		return nil, err
 	}
 	if !s.state.origin.Announces && !gap.replaced && s.state.position != 0 {
 		if err := s.upgradeAnnouncements(ctx, cat); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/conn/sqlitedb"
 	"github.com/walrill/walrill/internal/sourcekit"
 	"github.com/walrill/walrill/sources"
@@ -89,6 +90,10 @@ func (r *run) start(ctx context.Context) (err error) {
 		return err
 	}
 	if err := r.checkHistory(ctx); err != nil {
+		return err
+	}
+	// A config reload may yet be refused, and the triggers must then be as they were.
+	if err := trial.From(ctx).Pass(ctx); err != nil {
 		return err
 	}
 	r.log.UsesSlot(r.outbox)

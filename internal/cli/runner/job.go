@@ -11,10 +11,10 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/internal/cli/progress"
-	"github.com/walrill/walrill/internal/engine/trial"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/base/suggest"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/pipeline"
-	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/sources"
 )
 

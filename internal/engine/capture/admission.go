@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/walrill/walrill/internal/engine/trial"
+	"github.com/walrill/walrill/internal/base/trial"
 )
 
 // An admission holds a source that is on trial at its first write. A source makes

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/retention"
 	"github.com/walrill/walrill/internal/engine/tally"
-	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/sources"

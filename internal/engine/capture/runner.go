@@ -13,8 +13,8 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/engine/tally"
-	"github.com/walrill/walrill/internal/engine/trial"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
 )

@@ -161,6 +161,8 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 	waiting := fmt.Sprintf("%s have waited for up to %s", humanize.IBytes(uint64(c.LagBytes)), Seconds(c.LagSeconds))
 	overdue := c.LagBytes > 0 && c.LagSeconds >= stuckAfter
 	switch {
+	case c.Paused && c.Mode == walrill.ModeStopped && c.LagBytes == 0:
+		return Finding{Text: "an operator has paused it", Remedy: "Run walrill consumer resume."}
 	case c.Paused && c.Mode == walrill.ModeStopped:
 		return Finding{Stuck: overdue, Text: "an operator has paused it; " + waiting, Remedy: "Run walrill consumer resume."}
 	case c.Error != "" && c.Mode == walrill.ModeStopped:

@@ -1,6 +1,9 @@
 // Package trial holds a source or a consumer between the checks of its start and
 // its first effect. Whoever replaces several at once can so learn that all would
 // run, and otherwise cancel them and go back to those it had.
+//
+// The engine holds a source at its first write to the log. One that changes its
+// database before that calls Pass itself.
 package trial
 
 import (
