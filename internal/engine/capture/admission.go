@@ -56,8 +56,9 @@ func (h *Hub) forgetTrial(t *trial.Trial, name string, before *runner) {
 		return
 	}
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	if h.runners[name] = before; before == nil {
 		delete(h.runners, name)
 	}
+	h.mu.Unlock()
+	_ = h.Publish() // the housekeeper tries again, and reports
 }
