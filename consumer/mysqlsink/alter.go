@@ -111,7 +111,7 @@ func (t *table) Alter(ctx context.Context, alter ...sqlsink.Alteration) error {
 	clauses, _ := t.clauses(alter)
 	err := t.alter(ctx, clauses)
 	if err == nil && slices.Contains(clauses, "DROP INDEX "+myconn.Identifier(primaryIndex)) {
-		t.conn.rolledBack = true // rows that wait to be written were laid out for an upsert
+		t.conn.Undone = true // rows that wait to be written were laid out for an upsert
 	}
 	return err
 }

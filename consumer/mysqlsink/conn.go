@@ -17,6 +17,7 @@ import (
 
 // A conn is a session with the server.
 type conn struct {
+	sqlsink.Writes
 	*sqlsink.State
 	settings  *settings
 	db        *myconn.Conn
@@ -31,7 +32,6 @@ type conn struct {
 	// definitions has each table's CREATE TABLE as it was last described, and checked
 	// the time of creation of those that the open transaction has found unchanged.
 	definitions, checked map[string]string
-	written, rolledBack  bool
 	statement            []byte // for its memory
 }
 
@@ -51,7 +51,7 @@ func (s *settings) connect(ctx context.Context) (*conn, error) {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
 	c := &conn{settings: s, end: end, definitions: map[string]string{}, checked: map[string]string{}}
-	c.State = s.Open(c, s.Name)
+	c.State, c.End = s.Open(c, s.Name), c.finish
 	if c.db, err = d.Dial(life); err == nil {
 		err = c.setUp(ctx)
 	} else if retry.IsPermanent(err) {
@@ -172,28 +172,14 @@ func (c *conn) begin(ctx context.Context) error {
 
 // finish ends the transaction, with COMMIT or ROLLBACK.
 func (c *conn) finish(ctx context.Context, how string) error {
-	c.written = false
+	c.Written = false
 	clear(c.checked)
 	return c.exec(ctx, how)
 }
 
-// undoWrites comes before any commit that would split a source's transaction.
-func (c *conn) undoWrites(ctx context.Context) error {
-	if !c.written {
-		return nil
-	}
-	c.rolledBack = true
-	return c.finish(ctx, "ROLLBACK")
-}
-
-func (c *conn) RolledBack() (yes bool) {
-	yes, c.rolledBack = c.rolledBack, false
-	return yes
-}
-
 // define runs DDL, which commits.
 func (c *conn) define(ctx context.Context, sql string) error {
-	if err := c.undoWrites(ctx); err != nil {
+	if err := c.UndoWrites(ctx); err != nil {
 		return err
 	}
 	defer c.patiently()()

@@ -147,7 +147,7 @@ func (c *conn) Connected(ctx context.Context, log string, names []string) (bool,
 
 func (c *conn) Apart(ctx context.Context, f func(context.Context, sqlsink.Conn) error) error {
 	lock := c.lock("claims", "")
-	if err := c.undoWrites(ctx); err != nil {
+	if err := c.UndoWrites(ctx); err != nil {
 		return err
 	}
 	if err := c.acquire(ctx, lock); err != nil {

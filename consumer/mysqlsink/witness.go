@@ -92,7 +92,7 @@ func (t *table) hear(ctx context.Context, recorded string) error {
 
 // dismissWitness comes before we change rows or names in a way that the witness does not know of.
 func (t *table) dismissWitness(ctx context.Context) error {
-	if err := t.conn.undoWrites(ctx); err != nil {
+	if err := t.conn.UndoWrites(ctx); err != nil {
 		return err
 	}
 	return t.conn.note(ctx, t.info.Name, "witness = NULL")

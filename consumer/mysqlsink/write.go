@@ -22,7 +22,7 @@ func (c *conn) Write(ctx context.Context, b *sqlsink.Batch) error {
 	if err := c.begin(ctx); err != nil {
 		return err
 	}
-	c.written = true
+	c.Written = true
 	for _, g := range b.Groups {
 		w := writer{conn: c, layout: layoutOf(g.Layout), ctx: ctx}
 		err := w.write(g)

@@ -12,16 +12,15 @@ import (
 
 // A conn is a session with the server.
 type conn struct {
+	sqlsink.Writes
 	*settings
 	db   *verticadb.Conn
 	id   string // marks the cursor's row as this session's
 	null string // stands for NULL in a COPY; random, so that no value equals it
 
-	stages     map[string]string              // the names of the staging tables, by what they are for
-	staged     map[string]bool                // those that the open transaction has filled
-	rows       map[sqlsink.Relation]*rowState // of the tables that it has written to
-	written    bool                           // it has changed a table
-	rolledBack bool
+	stages map[string]string              // the names of the staging tables, by what they are for
+	staged map[string]bool                // those that the open transaction has filled
+	rows   map[sqlsink.Relation]*rowState // of the tables that it has written to
 }
 
 // A rowState says whether a table has rows.
@@ -39,6 +38,7 @@ func (s *settings) Connect(ctx context.Context) (sqlsink.Conn, error) {
 		settings: s, db: db, id: rand.Text(), null: "~" + rand.Text()[:13],
 		stages: map[string]string{}, staged: map[string]bool{}, rows: map[sqlsink.Relation]*rowState{},
 	}
+	c.End = c.end
 	if err = c.exec(ctx, "SET SESSION AUTOCOMMIT TO OFF"); err == nil {
 		err = c.createState(ctx)
 	}
@@ -62,29 +62,15 @@ func (c *conn) exec(ctx context.Context, statements ...string) error {
 
 // end ends the transaction, with COMMIT or ROLLBACK.
 func (c *conn) end(ctx context.Context, how string) error {
-	c.written = false
+	c.Written = false
 	clear(c.staged)
 	clear(c.rows)
 	return c.exec(ctx, how)
 }
 
-// undoWrites comes before any commit that would split a source's transaction.
-func (c *conn) undoWrites(ctx context.Context) error {
-	if !c.written {
-		return nil
-	}
-	c.rolledBack = true
-	return c.end(ctx, "ROLLBACK")
-}
-
-func (c *conn) RolledBack() (yes bool) {
-	yes, c.rolledBack = c.rolledBack, false
-	return yes
-}
-
 // define runs DDL, which commits.
 func (c *conn) define(ctx context.Context, sql string) error {
-	if err := c.undoWrites(ctx); err != nil {
+	if err := c.UndoWrites(ctx); err != nil {
 		return err
 	}
 	if err := c.exec(ctx, sql); err != nil {
@@ -94,7 +80,7 @@ func (c *conn) define(ctx context.Context, sql string) error {
 }
 
 func (c *conn) Apart(ctx context.Context, f func(context.Context, sqlsink.Conn) error) error {
-	err := c.undoWrites(ctx)
+	err := c.UndoWrites(ctx)
 	if err == nil { // an UPDATE locks the whole table even if it finds no row
 		err = c.exec(ctx, c.updateSQL(`"consumer" = "consumer"`, c.owners()))
 	}

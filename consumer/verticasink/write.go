@@ -123,7 +123,7 @@ func (c *conn) writeGroup(ctx context.Context, batch *sqlsink.Batch, g *sqlsink.
 			return nil
 		}
 	}
-	if c.written, c.rows[l.Relation].filled = true, b.puts; b.rows == 0 {
+	if c.Written, c.rows[l.Relation].filled = true, b.puts; b.rows == 0 {
 		return c.exec(ctx, "DELETE FROM "+qualified(l.Relation)) // TRUNCATE would commit
 	}
 	if c.staged[l.stage] {
