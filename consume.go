@@ -42,7 +42,7 @@ func (e *Engine) Consume(ctx context.Context, name string, c Consumer, opts ...C
 func (e *Engine) consume(ctx context.Context, name string, c Consumer, opts []ConsumeOption, enrolled func()) (err error) {
 	d := new(delivery)
 	config := configure(cdcworker.Config{
-		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: metastore.Store(e.dir), Crew: e.crew,
+		Role: cdcworker.RoleHost, Name: name, Consumer: c, Store: metastore.Store(e.dir), Crew: e.crew, Census: e.sources.Census,
 		OnlineBuffer: e.opts.OnlineBuffer, OnProgress: e.progress.Fire, OnBatch: d.latency.Observe, OnCommit: d.lag.Observe,
 	}, opts)
 	config.Logger = cmp.Or(config.Logger, e.opts.Logger)

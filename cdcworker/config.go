@@ -11,6 +11,7 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/metastore"
 )
@@ -57,6 +58,8 @@ type Config struct {
 	StartChosen bool
 	// Fill, if set, has a host's consumer filled at the start of each turn.
 	Fill *Fill
+	// Census, if set, knows of tables that the log may not show.
+	Census columns.Census
 	// SchemaChanges delivers the events about tables, as if the consumer had asked.
 	SchemaChanges bool
 	// Until is the position, or Newest, at which Run returns. The default is none.

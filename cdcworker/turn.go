@@ -13,6 +13,7 @@ import (
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/contract"
+	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/internal/codec/wrapping"
 	"github.com/walrill/walrill/internal/engine/cursor"
 	"github.com/walrill/walrill/internal/engine/wake"
@@ -62,7 +63,6 @@ type turn struct {
 func newTurn(w *Worker, db *metastore.ConsumerDB, saved *metastore.Consumer) *turn {
 	t := &turn{Worker: w, db: db, saving: wake.NewMutex(), leave: wake.NewBell(), beat: wake.NewBell(), nudge: wake.NewBell()}
 	t.state = metastore.Consumer{Name: w.cfg.Name, Mode: metastore.ModeStopped}
-	w.filled.Store(nil)
 	if saved != nil {
 		t.state, t.saved, t.pinned = *saved, *saved, true
 	}
@@ -93,7 +93,9 @@ func (t *turn) serve(ctx context.Context) (done bool, err error) {
 	supervisor.Go(func() { t.supervise(watching) })
 	// Deferred, so that a callback which ends its goroutine leaves nothing behind.
 	defer func() {
-		t.filler.stop()
+		if t.filler.stop(); !done && err == nil {
+			w.filled.Store(nil) // it will miss what others are given
+		}
 		stopWatching()
 		supervisor.Wait()
 		if saveErr := t.finish(ctx, done, err); saveErr != nil {
@@ -102,7 +104,8 @@ func (t *turn) serve(ctx context.Context) (done bool, err error) {
 		w.turn.Store(nil)
 		w.cfg.OnProgress()
 	}()
-	return t.deliver(contract.WithSettle(contract.WithDeliverer(ctx, &t.deliverer), w.log.Settle))
+	offering := contract.WithSettle(contract.WithDeliverer(ctx, &t.deliverer), w.log.Settle)
+	return t.deliver(columns.WithCensus(offering, t.census))
 }
 
 // start makes the consumer if it is new, and records a predecessor's death.

@@ -43,7 +43,7 @@ type Worker struct {
 	resumed   atomic.Bool // it has been seen where the consumer stands
 	listed    atomic.Bool // in its crew's roster
 	turn      atomic.Pointer[turn]
-	filled    atomic.Pointer[fillOutcome] // of the latest turn, once it has one
+	filled    atomic.Pointer[fillOutcome] // nil until a turn has one, and after a handover
 
 	// Set by Run.
 	log     wal.Readable

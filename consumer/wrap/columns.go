@@ -22,7 +22,8 @@ import (
 //
 // Selecting a key's column is a fatal error. So is a row of a selected table that
 // is no JSON object, and so is a pattern without * whose table lacks the column,
-// or that has matched nothing and looks like a slip for the table at hand.
+// that has matched nothing and looks like a slip for the table at hand, or that
+// names no table of the engine's while the row at hand has such a column.
 func DropColumns(c consumer.Consumer, patterns ...string) consumer.Consumer {
 	return editColumns(c, wrapping.Step{Kind: wrapping.Drop}, patterns, columns.Rule{})
 }
@@ -59,17 +60,29 @@ func HashColumns(c consumer.Consumer, key []byte, patterns ...string) (consumer.
 func editColumns(c consumer.Consumer, step wrapping.Step, patterns []string, rule columns.Rule) consumer.Consumer {
 	step.Columns = slices.Clone(patterns)
 	rule.Patterns, rule.Known = step.Columns, new(columns.Known)
-	e := columns.NewEditor(rule)
+	e, strays := columns.NewEditor(rule), columns.NewStrays(rule.Patterns, rule.Known)
 	return &editor{
 		next: c, step: step, reset: func([]event.Event) { e.Reset() },
-		resume: func(ctx context.Context) { e.Trust(columns.KnownFrom(ctx, rule.Known)) },
+		resume: func(ctx context.Context) {
+			known := columns.KnownFrom(ctx, rule.Known)
+			e.Trust(known)
+			strays.Trust(known)
+		},
 		edit: func(ctx context.Context, ev *event.Event) error {
 			if ev.Op == event.DDL && e.HidesAnew(&ev.Change) {
 				if err := refill(ctx, ev); err != nil {
 					return err
 				}
 			}
-			return e.Edit(&ev.Change)
+			whole := ev.Change
+			if err := e.Edit(&ev.Change); err != nil {
+				return err
+			}
+			err := strays.Check(ctx, &whole)
+			if err != nil && !errors.Is(err, columns.ErrUnmatched) {
+				return unsure{err}
+			}
+			return err
 		},
 	}
 }

@@ -20,12 +20,18 @@ type editor struct {
 	edit   func(context.Context, *event.Event) error
 }
 
+// unsure marks an edit's failure as one that a retry may cure.
+type unsure struct{ error }
+
 func (w *editor) OnEvents(ctx context.Context, events []event.Event) error {
 	if w.reset != nil {
 		w.reset(events)
 	}
 	for i := range events {
-		if err := w.edit(ctx, &events[i]); err != nil {
+		err := w.edit(ctx, &events[i])
+		if unsure, later := errors.AsType[unsure](err); later {
+			return fmt.Errorf("%s: %w", w.step.Kind, unsure.error)
+		} else if err != nil {
 			// As a dead letter, the event would reach the disk with what was to be hidden.
 			return consumer.Fatal(fmt.Errorf("%s: the event at %d: %w", w.step.Kind, events[i].Position, err))
 		}

@@ -5,5 +5,5 @@
 // An [Editor] plans once for each schema (cache.go), and then copies each row
 // field by field through the plan's levels (level.go). typo.go refuses a table in
 // which a pattern may be missing its aim, unless it is [Known] to have matched.
-// ddl.go keeps the columns out of the events about a table.
+// stray.go finds one that names no table. ddl.go keeps the columns out of the events about a table.
 package columns

@@ -61,9 +61,9 @@ func (r *runner) tableName(id, otherwise string) string {
 	return t.Name
 }
 
-// tables returns all that the source has announced and not dropped, by name.
-func (r *runner) tables() (all []table) {
-	for key, value := range r.hub.states.of(r.name) {
+// tables returns all that a source has announced and not dropped, by name.
+func (h *Hub) tables(source string) (all []table) {
+	for key, value := range h.states.of(source) {
 		var t table
 		if strings.HasPrefix(key, tableKey) && json.Unmarshal(value, &t) == nil {
 			all = append(all, t)
@@ -76,7 +76,7 @@ func (r *runner) tables() (all []table) {
 // withdraw carries out an order of that kind. It reports false if the source may
 // not have announced its tables yet.
 func (s *session) withdraw(ctx context.Context, o refill.Order) (bool, error) {
-	connected, tables := s.connected.Load(), s.tables()
+	connected, tables := s.connected.Load(), s.hub.tables(s.name)
 	if !connected && len(tables) == 0 {
 		return false, nil
 	}

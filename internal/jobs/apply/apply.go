@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/consumer"
+	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/codec/columns"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -63,6 +65,7 @@ type runner struct {
 	broker Broker
 	lanes  map[string]*lane
 	joined bool
+	asking sync.Mutex // held by a lane that calls the broker
 
 	goals      map[string]int64 // under Once, each lane's end at the start
 	othersAt   int64            // the sum of the other members' offsets
@@ -75,6 +78,7 @@ type runner struct {
 func Run(ctx context.Context, broker Broker, o Options) error {
 	o.Connections, o.Logger = cmp.Or(o.Connections, 8), cmp.Or(o.Logger, slog.Default())
 	r := &runner{Options: o, broker: broker, lanes: map[string]*lane{}, progressed: time.Now()}
+	ctx = columns.WithCensus(ctx, r.census)
 	defer r.leave(ctx)
 	backoff := retry.NewBackoff(retry.First, retry.Longest)
 	for {
@@ -128,6 +132,14 @@ func (r *runner) table(lane string) string { return strings.TrimPrefix(lane, r.b
 
 func (r *runner) selected(lanes []string) []string {
 	return slices.DeleteFunc(lanes, func(lane string) bool { return !r.Tables.Match(r.table(lane)) })
+}
+
+// census is a columns.Census of the broker's tables, which it knows only by their lanes' names.
+func (r *runner) census(ctx context.Context, wanted func(string, *event.Schema) bool) (bool, error) {
+	r.asking.Lock()
+	defer r.asking.Unlock()
+	lanes, err := r.broker.Lanes(ctx)
+	return slices.ContainsFunc(lanes, func(lane string) bool { return wanted(r.table(lane), nil) }), err
 }
 
 // those returns the lanes that pass a test.
