@@ -1,6 +1,7 @@
 package icebergsink
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"log/slog"
@@ -27,6 +28,7 @@ import (
 // A rig is a lake, a log, and an engine that delivers the one to the other.
 type rig struct {
 	t       *testing.T
+	name    string // the consumer's
 	dir     string
 	url     string
 	files   bucket.Bucket                         // in place of dir's, if set
@@ -34,6 +36,7 @@ type rig struct {
 	history event.History
 	log     []event.Event
 	sink    *Sink
+	logged  bytes.Buffer
 
 	mu      sync.Mutex
 	refills []contract.TableRef
@@ -41,13 +44,13 @@ type rig struct {
 }
 
 func newRig(t *testing.T, params string) *rig {
-	r := &rig{t: t, dir: filepath.Join(t.TempDir(), "lake"), history: event.NewHistory("log", "run", 0)}
+	r := &rig{t: t, name: "lake", dir: filepath.Join(t.TempDir(), "lake"), history: event.NewHistory("log", "run", 0)}
 	r.url = "iceberg:" + r.dir + "?" + params
 	return r
 }
 
 func (r *rig) newSink() *Sink {
-	s := New(Config{URL: r.url, Name: "lake", Logger: slog.New(slog.DiscardHandler)})
+	s := New(Config{URL: r.url, Name: r.name, Logger: slog.New(slog.NewTextHandler(&r.logged, nil))})
 	if s.invalid != nil {
 		r.t.Fatal(s.invalid)
 	}
@@ -122,8 +125,11 @@ func (r *rig) try(changes ...event.Change) error {
 
 func (r *rig) commit(changes ...event.Change) {
 	r.t.Helper()
+	r.logged.Reset()
 	if err := r.try(changes...); err != nil {
 		r.t.Fatal(err)
+	} else if strings.Contains(r.logged.String(), "upkeep") {
+		r.t.Fatal(&r.logged)
 	}
 }
 
