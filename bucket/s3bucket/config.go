@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -85,10 +86,10 @@ func (c Config) read() (settings, error) {
 // caller to retry, who can also report them.
 const attempts = 3
 
-func (s settings) client() (*minio.Core, error) {
+func (s settings) client() (*minio.Core, *http.Transport, error) {
 	endpoint, err := url.Parse(cmp.Or(s.Endpoint, "https://s3.amazonaws.com"))
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "" {
-		return nil, &params.Error{Name: "endpoint", Err: errors.New("write it as https://HOST:PORT, or with http://")}
+		return nil, nil, &params.Error{Name: "endpoint", Err: errors.New("write it as https://HOST:PORT, or with http://")}
 	}
 	options := &minio.Options{Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: attempts}
 	if s.Endpoint != "" {
@@ -100,18 +101,19 @@ func (s settings) client() (*minio.Core, error) {
 	}
 	transport, err := minio.DefaultTransport(options.Secure)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if transport.TLSClientConfig, err = s.tls.Load(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options.Transport = transport
 	provider, err := s.provider()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options.Creds = credentials.New(provider)
-	return minio.NewCore(endpoint.Host, options)
+	core, err := minio.NewCore(endpoint.Host, options)
+	return core, transport, err
 }
 
 // provider picks one origin of credentials. A chain would fall through to

@@ -25,9 +25,10 @@ import (
 // A Bucket is the objects under one prefix. An object holds 5 GiB at most.
 type Bucket struct {
 	// Core never uploads in parts, where the client would drop the condition.
-	core   *minio.Core
-	name   string
-	prefix string // empty, or with a slash at its end
+	core      *minio.Core
+	transport *http.Transport
+	name      string
+	prefix    string // empty, or with a slash at its end
 }
 
 // New makes no request.
@@ -36,11 +37,17 @@ func New(config Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	core, err := s.client()
+	core, transport, err := s.client()
 	if err != nil {
 		return nil, err
 	}
-	return &Bucket{core, s.bucket, s.prefix}, nil
+	return &Bucket{core, transport, s.bucket, s.prefix}, nil
+}
+
+// Close ends the idle connections. Without it they end by themselves within a minute.
+func (b *Bucket) Close() error {
+	b.transport.CloseIdleConnections()
+	return nil
 }
 
 // String returns s3://BUCKET/PREFIX.

@@ -44,8 +44,10 @@ type entry struct {
 	Name catalog.Name `json:"name"`           // that the copy has, unless a rename was cut short
 	Want catalog.Name `json:"want"`           // that it should have
 
-	Dropped bool  `json:"dropped,omitempty"`
-	Hold    *hold `json:"hold,omitempty"`
+	Dropped bool `json:"dropped,omitempty"`
+	// Displaced says that it only seems dropped: another table has come under its name.
+	Displaced bool  `json:"displaced,omitempty"`
+	Hold      *hold `json:"hold,omitempty"`
 }
 
 // An origin names a table of a source.
@@ -53,11 +55,21 @@ type origin struct {
 	Source string `json:"source"`
 	ID     string `json:"id,omitempty"` // see event.Schema
 	Table  string `json:"table"`
+	// Routed says that Table is a wrapper's choice, which may make several tables of one.
+	Routed bool `json:"routed,omitempty"`
+}
+
+func originOf(e *event.Event) origin {
+	o := origin{Source: e.Source, Table: e.Table}
+	if s := e.Schema; s != nil && s.ID != "" {
+		o.ID, o.Routed = s.ID, !strings.HasSuffix(e.Table, s.Name)
+	}
+	return o
 }
 
 // identity is the same for all names of a table, if it has an ID.
 func (o origin) identity() origin {
-	if o.ID != "" {
+	if o.ID != "" && !o.Routed {
 		o.Table = ""
 	}
 	return o

@@ -103,7 +103,7 @@ func (s *session) holderOf(name catalog.Name) *table {
 
 func (t *table) create(ctx context.Context, name catalog.Name, st state, e *event.Event) error {
 	lastID := 0
-	sh, err := new(shape).follow(describe(e), e, &lastID)
+	sh, err := new(shape).follow(describe(e), e, &lastID, false)
 	if err != nil {
 		return err
 	}
@@ -134,6 +134,26 @@ func (s *session) park(t *table) {
 	delete(s.live, t.identity())
 	s.recent, t.Dropped = nil, true
 	t.Want.Table = fmt.Sprintf("walrill_parked_%s_%s", strings.ToValidUTF8(t.Want.Table[:min(len(t.Want.Table), maxNameBytes)], ""), digest(t.UUID))
+}
+
+// displace parks each table under whose name a source has since sent another, as after its
+// database was replaced. It comes back if it turns out to have been renamed.
+func (s *session) displace() {
+	latest := map[origin]*table{}
+	for _, t := range s.tables {
+		name := origin{Source: t.Source, Table: t.Table}
+		switch other := latest[name]; {
+		case t.Dropped:
+		case other == nil:
+			latest[name] = t
+		default:
+			if other.seen < t.seen {
+				latest[name], t = t, other
+			}
+			s.park(t)
+			t.Displaced, s.live[t.identity()] = true, t
+		}
+	}
 }
 
 // settleNames gives each table the name that the inventory says it wants.

@@ -3,6 +3,8 @@ package icebergsink
 import (
 	"fmt"
 	"maps"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/testing/lakejudge"
+	"github.com/walrill/walrill/internal/testing/testenv"
 )
 
 // exercise gives the table "items" a long history, and returns its rows as a reader gives them.
@@ -102,4 +105,17 @@ func TestOutsideReaders(t *testing.T) {
 		want[r.location("items")], want[r.location("types")] = items, types
 	}
 	judge(t, nil, want)
+}
+
+// The filter is met by way of the bounds in the manifests and in the files.
+func TestPyIcebergOpensTheCatalog(t *testing.T) {
+	python := filepath.Join(testenv.Require(t, "WALRILL_TEST_LAKE_PREFIX"), "bin", "python")
+	r, table := newRig(t, ""), items()
+	r.commit(table.insert(item(-7, "é")), table.insert(item(300, "")), table.insert(item(2, "b")))
+	r.commit(table.insert(item(-300, "z")), table.delete(`{"id":2}`))
+	cmd := exec.CommandContext(t.Context(), python, "-I", "testdata/query.py", r.dir, "public.items", "id > -8 and id < 3 and name >= 'b'")
+	cmd.Stderr = t.Output()
+	if out, err := cmd.Output(); err != nil || string(out) != `[{"id": -7, "name": "\u00e9", "_unfit": null}]`+"\n" {
+		t.Errorf("got %s, %v", out, err)
+	}
 }

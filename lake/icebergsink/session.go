@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -34,7 +35,7 @@ type session struct {
 	inventory *inventory
 
 	tables  []*table
-	live    map[origin]*table // those that are not dropped, by identity
+	live    map[origin]*table // those that may have events, by identity
 	recent  *table            // that of the event before, which is often that of the next
 	writing []*table          // those that have spilled since the last flush, the latest last
 
@@ -74,7 +75,7 @@ func openSession(ctx context.Context, settings *settings, lake *icetable.Lake, l
 
 func (s *session) enlist(e *entry) *table {
 	t := &table{entry: e, settings: s.settings, lake: s.lake}
-	if s.tables = append(s.tables, t); !e.Dropped {
+	if s.tables = append(s.tables, t); !e.Dropped || e.Displaced {
 		s.live[e.identity()] = t
 	}
 	return t
@@ -82,7 +83,9 @@ func (s *session) enlist(e *entry) *table {
 
 // forgetGone leaves out the tables that neither the source nor the catalog has.
 func (s *session) forgetGone() {
-	s.tables = slices.DeleteFunc(s.tables, func(t *table) bool { return t.Dropped && t.ice == nil })
+	gone := func(t *table) bool { return t.Dropped && t.ice == nil }
+	s.tables = slices.DeleteFunc(s.tables, gone)
+	maps.DeleteFunc(s.live, func(_ origin, t *table) bool { return gone(t) })
 }
 
 // each calls f for some tables at once. One's failure does not cut the others short.
@@ -153,9 +156,13 @@ func (s *session) apply(ctx context.Context, events []event.Event) error {
 			return err
 		}
 		s.last = markOf(e)
-		t := s.tableFor(e)
+		t, err := s.tableFor(e)
+		if err != nil {
+			return err
+		}
+		t.seen = e.Position
 		s.buffered -= t.buffer.size
-		err := t.holdFor(s.applyTo(ctx, t, e), s.last)
+		err = t.holdFor(s.applyTo(ctx, t, e), s.last)
 		if s.buffered += t.buffer.size; err != nil {
 			return fmt.Errorf("table %q, %s at position %d: %w", e.Table, e.Op, e.Position, err)
 		}
@@ -172,10 +179,10 @@ func (s *session) apply(ctx context.Context, events []event.Event) error {
 }
 
 // tableFor finds the table that e is about, and follows its name.
-func (s *session) tableFor(e *event.Event) *table {
-	o := origin{Source: e.Source, ID: contract.RefOf(e).ID, Table: e.Table}
+func (s *session) tableFor(e *event.Event) (*table, error) {
+	o := originOf(e)
 	if t := s.recent; t != nil && t.origin == o && e.Op != event.DDL {
-		return t
+		return t, nil
 	}
 	t := s.live[o.identity()]
 	former, renamed := e.DDL.FormerName()
@@ -192,6 +199,12 @@ func (s *session) tableFor(e *event.Event) *table {
 			t.loss = "was renamed from a table that the catalog does not have"
 		}
 	}
+	if t.Displaced {
+		if t.origin == o && e.Op != event.DDL {
+			return nil, halt("several tables of source %q are called %q, and cannot share an Iceberg table; give each a name of its own", e.Source, e.Table)
+		}
+		t.Dropped, t.Displaced, t.placed = false, false, false
+	}
 	if t.origin != o {
 		delete(s.live, t.identity())
 		t.origin, t.placed, s.live[o.identity()] = o, false, t
@@ -200,7 +213,7 @@ func (s *session) tableFor(e *event.Event) *table {
 		t.Want, t.placed = s.place(e.Source, e.Table, e.Schema), true
 	}
 	s.recent = t
-	return t
+	return t, nil
 }
 
 func (s *session) applyTo(ctx context.Context, t *table, e *event.Event) error {
@@ -246,6 +259,7 @@ func (s *session) flush(ctx context.Context) error {
 	if err := each(ctx, changed, func(t *table, ctx context.Context) error { return t.holdFor(t.commit(ctx), s.last) }); err != nil {
 		return err
 	}
+	s.displace()
 	s.forgetGone()
 	for _, t := range s.tables {
 		if t.Hold != nil && t.Hold.over {

@@ -60,7 +60,7 @@ func describe(e *event.Event) description {
 
 // follow returns the shape that d asks for, with the field ids of sh wherever a column
 // stays. It returns a lossError if the rows that were written under sh would be wrong.
-func (sh *shape) follow(d description, e *event.Event, lastID *int) (*shape, error) {
+func (sh *shape) follow(d description, e *event.Event, lastID *int, hasRows bool) (*shape, error) {
 	next := &shape{Unfit: sh.Unfit, Document: d.document}
 	names, added := map[string]bool{lakerow.Unfit: true}, ""
 	for i := range d.columns {
@@ -70,13 +70,15 @@ func (sh *shape) follow(d description, e *event.Event, lastID *int) (*shape, err
 		}
 		names[source.Name] = true
 		c := column{Name: source.Name, Type: lakerow.TypeOf(source), SourceID: source.ID, SourceType: source.Type, SourcePrecision: source.Precision}
-		if was := sh.predecessor(source, e.DDL); was == nil {
+		if was := sh.predecessor(source, e.DDL); was != nil && c.continues(was) {
+			c.ID, c.Label = was.ID, was.Label
+		} else if was != nil && hasRows {
+			return nil, lossError(fmt.Sprintf("has a column %q whose values may have changed with its type", c.Name))
+		} else {
 			*lastID++
 			if c.ID, c.Label, added = *lastID, source.Name, source.Name; sh.Unfit != 0 {
 				c.Label = fmt.Sprint(source.Name, "#", c.ID) // older rows may have another's value under its name
 			}
-		} else if err := c.succeed(was); err != nil {
-			return nil, err
 		}
 		next.Columns = append(next.Columns, c)
 	}
@@ -90,6 +92,8 @@ func (sh *shape) follow(d description, e *event.Event, lastID *int) (*shape, err
 	if sh.Unfit == 0 {
 		*lastID++
 		next.Unfit = *lastID
+	}
+	if sh.Unfit == 0 || !hasRows {
 		return next, nil
 	}
 	if !slices.Equal(slices.Sorted(slices.Values(sh.Key)), slices.Sorted(slices.Values(next.Key))) || sh.Document != next.Document {
@@ -127,17 +131,14 @@ func (sh *shape) predecessor(source *event.Column, ddl *event.SchemaChange) *col
 	return nil
 }
 
-// succeed gives c the field of was, if Iceberg can read the old values as the new. A source
-// that has IDs reloads a table whose values have changed. Of another that is not known.
-func (c *column) succeed(was *column) error {
-	c.ID, c.Label = was.ID, was.Label
+// continues reports whether the values of was can be read as c's. A source that has IDs
+// reloads a table whose values have changed. Of another that is not known.
+func (c *column) continues(was *column) bool {
 	narrower := c.SourcePrecision < was.SourcePrecision && c.SourceType != event.Text && c.SourceType != event.Bytes
-	switch {
-	case c.SourceID == 0 && (c.SourceType != was.SourceType || narrower):
-	case c.Type == was.Type && (c.SourceType == event.Decimal) == (was.SourceType == event.Decimal), promotes(was.Type, c.Type):
-		return nil
+	if c.SourceID == 0 && (c.SourceType != was.SourceType || narrower) {
+		return false
 	}
-	return lossError(fmt.Sprintf("has a column %q whose values may have changed with its type", c.Name))
+	return c.Type == was.Type && (c.SourceType == event.Decimal) == (was.SourceType == event.Decimal) || promotes(was.Type, c.Type)
 }
 
 func promotes(from, to lakerow.Type) bool {

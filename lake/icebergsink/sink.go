@@ -77,7 +77,7 @@ func (s *Sink) Close() error {
 	if s.lake = nil; lake == nil {
 		return nil
 	}
-	return lake.Catalog.Close()
+	return errors.Join(lake.Catalog.Close(), lake.Files.Close())
 }
 
 func (s *Sink) connect(ctx context.Context) error {

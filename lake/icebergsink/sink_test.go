@@ -1,9 +1,11 @@
 package icebergsink
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -309,5 +311,57 @@ func TestTheStoredStateOpens(t *testing.T) {
 	}
 	if got := fmt.Sprint(sh.Columns[0].Type, sh.Columns[0].SourceType, sh.Columns[1].Type, sh.Columns[1].SourceType); got != "decimal(5, 2) decimal string struct" {
 		t.Error(got)
+	}
+}
+
+func TestAnotherTableUnderTheSameName(t *testing.T) {
+	r, first := newRig(t, ""), items()
+	second := first.altered(func(s *event.Schema) { s.ID = "second" })
+	r.commit(first.insert(item(1, "first")))
+	r.commit(second.reload(item(1, "second"))...)
+	if r.want("items", item(1, "second")); len(r.report.Parked) != 1 || len(r.report.Held) > 0 {
+		t.Errorf("report %+v", r.report)
+	}
+
+	log := r.log
+	r.wantFatal(r.try(first.insert(item(2, "both are in use"))), "cannot share")
+
+	r.log = log
+	r.commit(first.altered(func(s *event.Schema) { s.Name = "old" }).insert(item(2, "renamed")))
+	if r.want("old", item(1, "first"), item(2, "renamed")); len(r.report.Parked)+len(r.refills) > 0 {
+		t.Errorf("report %+v, refills %v", r.report, r.refills)
+	}
+}
+
+func TestAWrapperMakesTwoTablesOfOne(t *testing.T) {
+	r := newRig(t, "")
+	odd, even := items().insert(item(1, "a")), items().insert(item(2, "b"))
+	odd.Table, even.Table = "public.odd", "public.even"
+	r.commit(odd, even)
+	r.want("odd", item(1, "a"))
+	r.want("even", item(2, "b"))
+}
+
+// Large values fill several pages and row groups, and the buffer spills while their file is open.
+func TestLargeValuesAreKept(t *testing.T) {
+	r, table, random := newRig(t, ""), items(), rand.NewChaCha8([32]byte{})
+	var changes []event.Change
+	var want []string
+	for id := range 60 {
+		value := make([]byte, 100<<10+id%20/19*(5<<20))
+		_, _ = random.Read(value)
+		name := base64.StdEncoding.EncodeToString(value)
+		changes = append(changes, table.insert(item(id, name)))
+		if id%3 == 1 {
+			changes = append(changes, table.update(fmt.Sprintf(`{"id":%d}`, id), fmt.Sprintf(`{"id":%d}`, -id), "name"))
+			id = -id
+		}
+		want = append(want, item(id, name))
+	}
+	r.commit(append(changes, table.update("", `{"id":0}`, "name"))...)
+	r.commit(table.update("", `{"id":2}`, "name"), table.update("", `{"id":3}`, "name"), table.update("", `{"id":-19}`, "name"), table.update("", `{"id":59}`, "name"))
+	slices.Sort(want)
+	if got, err := r.scan("public.items"); err != nil || !slices.Equal(got, want) {
+		t.Errorf("the %d rows differ: %v", len(got), err)
 	}
 }

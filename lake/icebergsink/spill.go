@@ -87,7 +87,8 @@ func (t *table) spillKeyed(ctx context.Context, b buffer) error {
 				patches = append(patches, patch{o, base})
 				continue
 			case o.detail.expected && t.state.Copying:
-				continue // the copy has yet to bring it
+				t.warnOfLack()
+				continue
 			case o.detail.expected:
 				return lacksRow
 			}
@@ -209,8 +210,19 @@ func (t *table) removeKeyless(ctx context.Context, ops []op) (puts []op, err err
 			copies[i]--
 		}
 	})
-	if err == nil && slices.Max(copies) > 0 && t.Source != "" && !t.state.Copying {
+	switch {
+	case err != nil || slices.Max(copies) == 0:
+	case t.Source != "" && !t.state.Copying:
 		err = lacksRow
+	default:
+		t.warnOfLack()
 	}
 	return puts, err
+}
+
+func (t *table) warnOfLack() {
+	if !t.warned {
+		t.settings.Logger.Warn("a target table lacks rows that were changed; unless it is still being copied, compare it with walrill verify", "table", t.Want.String())
+	}
+	t.warned = true
 }

@@ -51,6 +51,7 @@ type table struct {
 
 	ice      *icetable.Table // nil if there is no copy
 	loss     string          // why only a truncate can put the copy right, if that is so
+	seen     event.Position  // of its last event in this session
 	placed   bool            // Want is this session's
 	misnamed string          // why the copy cannot have that name
 
@@ -68,6 +69,7 @@ type table struct {
 	changed  bool // since the last commit
 	emptied  bool // content owes nothing to what is committed
 	begun    bool // the next commit's base is fixed
+	warned   bool // of rows that it lacks
 	untended bool // it has had a commit, and no upkeep since
 }
 
@@ -245,7 +247,7 @@ func (t *table) fit(ctx context.Context, e *event.Event) error {
 		return nil // it tells nothing of the columns
 	}
 	was, wanted := t.shape(), describe(e)
-	sh, err := was.follow(wanted, e, &t.lastID)
+	sh, err := was.follow(wanted, e, &t.lastID, true)
 	if _, lost := errors.AsType[lossError](err); lost || err == nil && !sh.equal(was) {
 		if err := t.spill(ctx); err != nil {
 			return err
@@ -255,7 +257,7 @@ func (t *table) fit(ctx context.Context, e *event.Event) error {
 		}
 		if lost && t.content.Live() == 0 {
 			t.content.Remove(slices.Clone(t.content.Files))
-			sh, err = new(shape).follow(wanted, e, &t.lastID)
+			sh, err = was.follow(wanted, e, &t.lastID, false)
 		}
 		if t.layout = nil; err == nil && t.state.Stage != nil {
 			t.state.Stage = sh

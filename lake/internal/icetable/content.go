@@ -25,9 +25,9 @@ type DataFile struct {
 	deleted *dv.RoaringPositionBitmap
 	dead    int64 // how many those are
 
-	own       iceberg.DataFile // the delete file that is about this one alone, if any
-	scattered bool             // loose files have some of its deletes
-	fresh     []int64          // those that no file has yet
+	own       iceberg.DataFile          // the delete file that is about this one alone, if any
+	scattered bool                      // loose files have some of its deletes
+	fresh     *dv.RoaringPositionBitmap // those that no file has yet
 }
 
 func newDataFile(location string) *DataFile {
@@ -42,8 +42,12 @@ func (f *DataFile) IsDeleted(row int64) bool { return f.dead > 0 && f.deleted.Co
 
 // Delete deletes a row that is live.
 func (f *DataFile) Delete(row int64) {
+	if f.fresh == nil {
+		f.fresh = dv.NewRoaringPositionBitmap()
+	}
 	f.deleted.Set(uint64(row))
-	f.dead, f.fresh = f.dead+1, append(f.fresh, row)
+	f.fresh.Set(uint64(row))
+	f.dead++
 }
 
 // Live returns how many rows there are.

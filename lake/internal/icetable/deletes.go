@@ -2,7 +2,6 @@ package icetable
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"strings"
 
@@ -89,9 +88,9 @@ func (t *Table) readVector(ctx context.Context, f *DataFile, stored iceberg.Data
 // deletes in one file of its own. Version 3 allows only the latter.
 func (t *Table) writeDeletes(ctx context.Context, c *Content) error {
 	c.Files = slices.DeleteFunc(c.Files, func(f *DataFile) bool { return f.Live() == 0 })
-	concerned := slices.DeleteFunc(slices.Clone(c.Files), func(f *DataFile) bool { return !f.scattered && len(f.fresh) == 0 })
+	concerned := slices.DeleteFunc(slices.Clone(c.Files), func(f *DataFile) bool { return !f.scattered && f.fresh == nil })
 	if len(concerned) > 0 && t.Metadata.Version() == 2 && len(c.loose) < maxLoose {
-		return t.writeLoose(ctx, c, slices.DeleteFunc(concerned, func(f *DataFile) bool { return len(f.fresh) == 0 }))
+		return t.writeLoose(ctx, c, slices.DeleteFunc(concerned, func(f *DataFile) bool { return f.fresh == nil }))
 	}
 	if t.Metadata.Version() > 2 {
 		if err := t.writeVectors(ctx, concerned); err != nil {
@@ -101,7 +100,7 @@ func (t *Table) writeDeletes(ctx context.Context, c *Content) error {
 	for _, f := range concerned {
 		if f.scattered, f.fresh = false, nil; t.Metadata.Version() == 2 {
 			var err error
-			if f.own, err = t.writePositions(ctx, []*DataFile{f}, allDeleted); err != nil {
+			if f.own, err = t.writePositions(ctx, []*DataFile{f}, func(f *DataFile) *dv.RoaringPositionBitmap { return f.deleted }); err != nil {
 				return err
 			}
 		}
@@ -115,10 +114,7 @@ func (t *Table) writeLoose(ctx context.Context, c *Content, files []*DataFile) e
 		return nil
 	}
 	slices.SortFunc(files, func(a, b *DataFile) int { return strings.Compare(a.Location, b.Location) })
-	stored, err := t.writePositions(ctx, files, func(f *DataFile) iter.Seq[int64] {
-		slices.Sort(f.fresh)
-		return slices.Values(f.fresh)
-	})
+	stored, err := t.writePositions(ctx, files, func(f *DataFile) *dv.RoaringPositionBitmap { return f.fresh })
 	if err != nil {
 		return err
 	}
@@ -129,18 +125,8 @@ func (t *Table) writeLoose(ctx context.Context, c *Content, files []*DataFile) e
 	return nil
 }
 
-func allDeleted(f *DataFile) iter.Seq[int64] {
-	return func(yield func(int64) bool) {
-		for row := range f.deleted.Positions() {
-			if !yield(int64(row)) {
-				return
-			}
-		}
-	}
-}
-
-// writePositions needs the files, and the rows of each, in order.
-func (t *Table) writePositions(ctx context.Context, files []*DataFile, rowsOf func(*DataFile) iter.Seq[int64]) (iceberg.DataFile, error) {
+// writePositions needs the files in the order of their locations.
+func (t *Table) writePositions(ctx context.Context, files []*DataFile, rowsOf func(*DataFile) *dv.RoaringPositionBitmap) (iceberg.DataFile, error) {
 	w, err := t.newWriter("-deletes.parquet", deleteFields, parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.RLEDictionary))
 	if err != nil {
 		return nil, err
@@ -148,8 +134,8 @@ func (t *Table) writePositions(ctx context.Context, files []*DataFile, rowsOf fu
 	defer w.Close()
 	for _, f := range files {
 		path := parquet.ByteArrayValue([]byte(f.Location)).Level(0, 0, 0)
-		for row := range rowsOf(f) {
-			if err := w.Write(parquet.Row{path, parquet.Int64Value(row).Level(0, 0, 1)}); err != nil {
+		for row := range rowsOf(f).Positions() {
+			if err := w.Write(parquet.Row{path, parquet.Int64Value(int64(row)).Level(0, 0, 1)}); err != nil {
 				return nil, err
 			}
 		}

@@ -99,7 +99,7 @@ func (t *Table) Rest(ctx context.Context, retention time.Duration) error {
 // of expired snapshots and of commits that failed. It reads every snapshot's manifests,
 // so it lets as many commits pass as there are snapshots.
 func (t *Table) Sweep(ctx context.Context) error {
-	if t.swept > 0 && t.commits()-t.swept < max(sweepCommits, len(t.Metadata.Snapshots())) {
+	if t.commits() == 0 || t.swept > 0 && t.commits()-t.swept < max(sweepCommits, len(t.Metadata.Snapshots())) {
 		return nil
 	}
 	return t.sweep(ctx)

@@ -22,11 +22,14 @@ const requestTimeout = 10 * time.Minute
 // A Store is safe for concurrent use. A file is durable once it is put.
 type Store struct {
 	locate func(location string) (b bucket.Bucket, name string, err error)
+
+	mu     sync.Mutex
+	opened map[string]bucket.Bucket // by name
 }
 
 // Local returns the store of the files below dir, an absolute path, which b holds.
 func Local(dir string, b bucket.Bucket) *Store {
-	return &Store{func(location string) (bucket.Bucket, string, error) {
+	return &Store{locate: func(location string) (bucket.Bucket, string, error) {
 		path := "/" + strings.TrimLeft(strings.TrimPrefix(location, "file:"), "/")
 		if name, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/")+"/"); ok {
 			return b, name, nil
@@ -37,25 +40,37 @@ func Local(dir string, b bucket.Bucket) *Store {
 
 // S3 returns the store of s3:// locations. It opens each bucket once.
 func S3(open func(name string) (bucket.Bucket, error)) *Store {
-	var mu sync.Mutex
-	opened := map[string]bucket.Bucket{}
-	return &Store{func(location string) (bucket.Bucket, string, error) {
+	s := &Store{opened: map[string]bucket.Bucket{}}
+	s.locate = func(location string) (bucket.Bucket, string, error) {
 		scheme, path, _ := strings.Cut(location, "://")
 		if scheme != "s3" && scheme != "s3a" {
 			return nil, "", fmt.Errorf("%w: the catalog keeps a table at %s; choose a warehouse on S3", bucket.ErrRefused, location)
 		}
 		root, name, _ := strings.Cut(path, "/")
-		mu.Lock()
-		defer mu.Unlock()
-		if opened[root] == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.opened[root] == nil {
 			b, err := open(root)
 			if err != nil {
 				return nil, "", fmt.Errorf("%w: %w", bucket.ErrRefused, err)
 			}
-			opened[root] = b
+			s.opened[root] = b
 		}
-		return opened[root], name, nil
-	}}
+		return s.opened[root], name, nil
+	}
+	return s
+}
+
+// Close ends the connections of the buckets that were opened.
+func (s *Store) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.opened {
+		if c, ok := b.(io.Closer); ok {
+			err = errors.Join(err, c.Close())
+		}
+	}
+	return err
 }
 
 // Put makes a file. Its name must have a random part, so that one which is there
