@@ -38,6 +38,7 @@ type collector struct {
 // metric is defined in two places.
 func (*collector) Describe(descs chan<- *prometheus.Desc) {
 	everything := walrill.Stats{Sources: make([]walrill.SourceStats, 1), Consumers: make([]walrill.ConsumerStats, 1)}
+	everything.Archive = new(walrill.ArchiveStats)
 	everything.Configs = make([]walrill.ConfigStats, 1)
 	everything.Sources[0].Backlog = &sources.Backlog{Unit: sources.BacklogBytes, Limit: 1}
 	everything.Sources = append(everything.Sources, walrill.SourceStats{
@@ -69,6 +70,9 @@ func collect(s walrill.Stats, deadLetters map[string]int, maxTables int, send fu
 	log.gauge("segments", "The number of the log's files.", float64(s.Segments))
 	log.histogram("sync_seconds", "How long syncs of the log take.", s.Syncs, s.Syncs.Bound)
 
+	if s.Archive != nil {
+		collectArchive(scope{send: send, prefix: "walrill_archive_"}, s.Archive)
+	}
 	collectConfigs(scope{send: send, prefix: "walrill_config_"}, s.Configs)
 
 	for _, src := range s.Sources {
@@ -82,6 +86,16 @@ func collect(s walrill.Stats, deadLetters map[string]int, maxTables int, send fu
 			m.gauge("dead_letters", "Events that are set aside because they fail for good.", float64(count))
 		}
 	}
+}
+
+func collectArchive(m scope, a *walrill.ArchiveStats) {
+	m.flag("failing", "Whether the archive's store is being retried, or another writer has taken over.", a.Error != "")
+	m.gauge("lag_bytes", "Bytes of the log that wait for the archive.", float64(a.LagBytes))
+	m.gauge("lag_seconds", "The age of the oldest change that waits for the archive.", a.LagSeconds)
+	m.gauge("epoch", "The number of writers that the archive has had.", float64(a.Epoch))
+	m.counter("uploads_total", "Objects made in the archive.", a.Uploads)
+	m.counter("uploaded_bytes_total", "The size of those objects.", a.UploadedBytes)
+	m.counter("failures_total", "Requests to the archive's store that failed.", a.Failures)
 }
 
 func collectSource(m scope, s walrill.SourceStats) {

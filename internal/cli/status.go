@@ -138,6 +138,9 @@ func writeStatus(w *bytes.Buffer, dir string, r health.Report, allTables bool) {
 		disk += ", " + console.ByteCount(r.FreeDiskBytes) + " free"
 	}
 	fmt.Fprintf(w, "Directory  %s\nHost       %s\nPositions  %d to %d, durable to %d\nDisk       %s\n", dir, host, r.Oldest, r.End, r.Durable, disk)
+	if a := r.Archive; a != nil {
+		fmt.Fprintf(w, "Archive    %s, epoch %d: positions %d to %d, %s behind\n", a.URL, a.Epoch, a.Oldest, a.Position, console.ByteCount(a.LagBytes))
+	}
 
 	write := func(table [][]string) {
 		if len(table) > 1 {

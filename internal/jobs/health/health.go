@@ -35,7 +35,7 @@ type Report struct {
 
 // A Finding is something that needs an operator, or may come to.
 type Finding struct {
-	Role   string `json:"role"` // "log", "config", "source" or "consumer"
+	Role   string `json:"role"` // "log", "archive", "config", "source" or "consumer"
 	Name   string `json:"name,omitempty"`
 	Stuck  bool   `json:"stuck"`
 	Text   string `json:"text"`
@@ -65,6 +65,7 @@ func Diagnose(s walrill.Stats, stuckAfter time.Duration, deadLetters map[string]
 		}
 	}
 	add("log", "", diagnoseLog(r.Stats))
+	add("archive", "", diagnoseArchive(r.Stats, stuckAfter.Seconds()))
 	for _, c := range r.Configs {
 		add("config", "", diagnoseConfig(c))
 	}
@@ -255,6 +256,10 @@ func scrub(s walrill.Stats) walrill.Stats {
 		for _, t := range texts {
 			*t = secretSetting.ReplaceAllString(urlCredentials.ReplaceAllString(*t, "://***@"), "$1=***")
 		}
+	}
+	if s.Archive != nil {
+		s.Archive = new(*s.Archive)
+		clean(&s.Archive.Error)
 	}
 	s.Configs = slices.Clone(s.Configs)
 	for i := range s.Configs {
