@@ -20,6 +20,7 @@ import (
 	"github.com/walrill/walrill/bucket"
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/deadletter"
+	"github.com/walrill/walrill/consumer/wrap"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/engine/archive"
 	"github.com/walrill/walrill/internal/engine/datadir"
@@ -245,9 +246,35 @@ func TestArchivedAppendsWait(t *testing.T) {
 		h.client.SetFaults(simbucket.Outage)
 		_, err := h.Append(bounded(t), row(3))
 		wantErr(t, err, ErrUnknownOutcome)
+		waiting := start(t, func(ctx context.Context) error {
+			_, err := h.Append(ctx, row(4))
+			return err
+		})
+		synctest.Wait()
 		wantErr(t, h.Close(), ErrArchiveUnavailable)
+		wantErr(t, waiting.wait(), ErrClosed)
 		must(t, s.openAt(h.path).Close())
-		wantRows(t, s.archivedKeys(0), 0, 4)
+		wantRows(t, s.archivedKeys(0), 0, 5)
+	})
+}
+
+func TestTheCapWaitsForTheArchive(t *testing.T) {
+	atSite(t, func(s *site) {
+		s.opts.MaxDiskBytes = 4 * minSegmentSize
+		t, h := s.T, s.openNew()
+		appendRows(t, h.Engine, 0, 1000)
+		h.client.SetFaults(simbucket.Outage)
+		n := 1000
+		for ; ; n++ {
+			if _, err := h.Append(t.Context(), row(n)); err != nil {
+				if wantErr(t, err, ErrFull); !strings.Contains(err.Error(), "its archive holds it back") {
+					t.Error(err)
+				}
+				break
+			}
+		}
+		h.client.SetFaults(simbucket.Faults{})
+		wantRows(t, keysOf(replayAll(t, h.Engine, 0)), 0, n)
 	})
 }
 
@@ -614,6 +641,14 @@ func TestFollowingWithNoDirectory(t *testing.T) {
 			t.Errorf("the tail got %d rows", tailed.Load())
 		}
 		wantErr(t, follow("hosted").wait(), ErrBusy)
+
+		// Its wrappers are kept with its cursor, and the remedy names no directory.
+		until := []ConsumeOption{UntilEnd(), WithLogger(quiet())}
+		must(t, s.reader().Follow(bounded(t), "wrapped", wrap.Select(new(recorder), wrap.Selection{OnlyTables: []string{"other"}}), until...))
+		err := s.reader().Follow(bounded(t), "wrapped", new(recorder), until...)
+		if wantErr(t, err, ErrWrappersChanged); strings.Contains(err.Error(), "--dir") {
+			t.Error(err)
+		}
 	})
 }
 

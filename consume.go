@@ -141,6 +141,7 @@ func (e *Engine) Wait(ctx context.Context, consumer string, p Position) error {
 	if at, _ := e.handled(consumer, false); at >= p {
 		return nil
 	}
+	e.log.Hurry(uint64(p))
 	err := e.others.run(ctx, func(ctx context.Context) error { return e.await(ctx, consumer, p) })
 	if at, _ := e.handled(consumer, errors.Is(err, ErrClosed)); at >= p {
 		return nil // it got there as the engine closed
@@ -205,7 +206,8 @@ func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
 // the start of the loop. An error is the last thing yielded. Each event's
 // bytes are valid until the next. It keeps no cursor, so it holds nothing back:
 // if retention overtakes it, it ends with ErrTrimmed. It leaves out refills and
-// the events about tables.
+// the events about tables. With an archive it waits for that, and reads from it
+// what has left the disk.
 func (e *Engine) Replay(ctx context.Context, after Position) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		ctx, done, err := e.replaying.begin(ctx)
@@ -214,6 +216,7 @@ func (e *Engine) Replay(ctx context.Context, after Position) iter.Seq2[Event, er
 			return
 		}
 		defer done()
+		e.log.Hurry(e.log.Written())
 		for ev, err := range cdcworker.Replay(ctx, e.log, after) {
 			if err != nil {
 				err = interrupted(ctx, err, nil)

@@ -29,6 +29,7 @@ func scrape(t *testing.T) string {
 				{Name: "b\xff", State: sources.TableStreaming},
 			},
 		}, {Name: "app", Backlog: &sources.Backlog{Size: 7, Unit: sources.BacklogRows}}},
+		Archive: &walrill.ArchiveStats{Epoch: 2, LagBytes: 100},
 		Configs: []walrill.ConfigStats{{Process: "backup", Reloads: 2, Refusals: 1, Error: "no"}, {Process: "backup", Reloads: 3}},
 		Consumers: []walrill.ConsumerStats{
 			{Name: "lake", Mode: walrill.ModeStopped, Paused: true},

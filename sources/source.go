@@ -83,7 +83,9 @@ type Log interface {
 	Notify(ctx context.Context, kind event.NoticeKind, text string) error
 
 	// Durable returns the position up to which the log survives a power cut.
-	// It follows every commit by about one sync.
+	// It follows every commit by about one sync. With an archive it is what that
+	// holds, and follows by an upload or, if only the state has changed, by a third
+	// of the lease.
 	Durable() event.Position
 	// WaitDurable waits until Durable has reached p.
 	WaitDurable(ctx context.Context, p event.Position) error

@@ -263,15 +263,15 @@ func (d Dir) repairMarks(id logID) ([]Damage, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The old lease is unknown, so go past any that a run can have held.
-	const anyLease = 1 << 40
-	m := marks{lease: anyLease}
+	// The old allotment is unknown, so go past any that a run can have held.
+	const anyAllotment = 1 << 40
+	m := marks{allotment: anyAllotment}
 	for i, e := range extents {
 		if i == 0 {
 			m.trimmed = d.endBefore(id, e.Base)
 			m.durable = m.trimmed
 		}
-		if m.lease = e.End&^(frameAlign-1) + anyLease; !e.Sealed.IsZero() {
+		if m.allotment = e.End&^(frameAlign-1) + anyAllotment; !e.Sealed.IsZero() {
 			m.durable = e.End
 		}
 	}

@@ -12,16 +12,24 @@
 // A position is a logical byte offset into the frames of all segments. Four
 // of them order everything:
 //
-//	trimmed <= durable <= written <= lease
+//	trimmed <= durable <= written <= allotment
 //
 // All before written is committed with no hole, and all before durable is on
-// the disk. No position past the lease has been handed out, so after a crash
+// the disk. No position past the allotment has been handed out, so after a crash
 // the log goes on from there and never reuses one.
+//
+// # Archives
+//
+// A log may have a copy elsewhere, which another package ships: [Log.Export] gives
+// it the frames, and [Log.SetGate] takes its word for what it holds. A gated
+// [Reader] stops there, and any reader of a Log goes to the [Archive] for what is
+// trimmed. A [Remote] reads an archive alone, and a [Restoration] makes a directory of it.
 //
 // # Files
 //
 //	WALRILL         the log's identity, and the gaps left by repairs
-//	MARKS           durable, trimmed and the lease; rewritten in place
+//	MARKS           durable, trimmed and the allotment; rewritten in place
+//	GATE            with an archive, its [Gate]; rewritten in place
 //	wal/BASE.seg    segments that are open, or not yet durable
 //	cdc/BASE.seg    sealed segments: durable, cut to size, never written again,
 //	                and in time replaced by a compressed copy

@@ -119,7 +119,12 @@ func (l *Log) openGate() (err error) {
 	if err != nil {
 		return err
 	}
-	l.latch = newLatch(Gate{}, l.Err)
+	l.latch = newLatch(Gate{}, func() error {
+		if err := l.Err(); err != nil || !l.closed.Load() {
+			return err
+		}
+		return ErrClosed
+	})
 	return l.SetGate(l.opts.Gate)
 }
 
@@ -141,7 +146,7 @@ func (l *Log) Calls() <-chan struct{} { return l.latch.called }
 // Shown returns the position at which gated readers stop.
 func (l *Log) Shown() uint64 { return l.latch.gate.Load().Shown }
 
-// Wanted returns the furthest position for which anybody has called WaitKept.
+// Wanted returns the furthest position that WaitKept or Hurry has been given.
 func (l *Log) Wanted() uint64 { return l.wanted.Load() }
 
 // Reach returns the furthest position that the log has handed out, or has been
@@ -165,6 +170,17 @@ func (l *Log) WaitKept(ctx context.Context, end uint64) error {
 	raise(&l.wanted, end)
 	return l.latch.until(ctx, func(g *Gate) bool { return g.Kept >= end })
 }
+
+// Hurry has the archive take what readers cannot see yet of the log up to end.
+func (l *Log) Hurry(end uint64) {
+	if end = min(end, l.Written()); l.latch != nil && end > l.Shown() {
+		raise(&l.wanted, end)
+		l.latch.called.Ring()
+	}
+}
+
+// Leased reports whether the log has no archive, or a lease on it that is in force.
+func (l *Log) Leased() bool { return l.latch == nil || l.latch.gate.Load().leased() }
 
 func raise(v *atomic.Uint64, to uint64) {
 	for was := v.Load(); was < to && !v.CompareAndSwap(was, to); {

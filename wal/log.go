@@ -90,6 +90,7 @@ type Log struct {
 	latch           *latch
 	gateFile        vfs.File
 	wanted, refused atomic.Uint64
+	closed          atomic.Bool // the gate will not move again
 
 	syncBell, shelveBell, supplyBell, faultBell wake.Bell
 	stop                                        context.CancelFunc
@@ -230,9 +231,9 @@ func (l *Log) Close() error {
 		err = l.shelve()
 	}
 	if err == nil {
-		// The rest of the lease was never used, so the next run may have it.
+		// The rest of the allotment was never used, so the next run may have it.
 		next := max(l.Written(), l.resumeAt)
-		err = l.marks.save(func(m *marks) { m.lease, m.early = next, false })
+		err = l.marks.save(func(m *marks) { m.allotment, m.early = next, false })
 	}
 	l.release()
 	return err
@@ -240,6 +241,8 @@ func (l *Log) Close() error {
 
 func (l *Log) release() {
 	l.quiesce()
+	l.closed.Store(true)
+	l.wakeAll()
 	if s := l.supply.spare; s != nil {
 		l.discard(s)
 	}

@@ -43,7 +43,7 @@ type manifest struct {
 	Restore string `json:"restore,omitempty"`
 }
 
-// A crash is a run's unused lease. Readers may have been shown frames in it
+// A crash is a run's unused allotment. Readers may have been shown frames in it
 // that a power cut then took.
 type crash struct {
 	Run  string `json:"run"`

@@ -19,19 +19,19 @@ const (
 // marks are the positions that outlive the process. They fit one sector and
 // are rewritten in place, so they can be saved on a disk that is full.
 type marks struct {
-	durable uint64 // a lower bound: written after each sync, synced later
-	trimmed uint64 // synced before any segment goes
-	lease   uint64 // synced before any position below it is handed out
-	run     runID  // the run that took the lease
-	early   bool   // that run shows frames before they are durable
-	failed  bool   // its sync failed, so the cache may show what the disk lacks
-	gated   bool   // it has an archive, so readers heed the gate
+	durable   uint64 // a lower bound: written after each sync, synced later
+	trimmed   uint64 // synced before any segment goes
+	allotment uint64 // synced before any position below it is handed out
+	run       runID  // the run that took the allotment
+	early     bool   // that run shows frames before they are durable
+	failed    bool   // its sync failed, so the cache may show what the disk lacks
+	gated     bool   // it has an archive, so readers heed the gate
 }
 
 // append encodes m into buf, which has room for two files.
 func (m *marks) append(buf []byte) []byte {
 	body := buf[:0]
-	for _, v := range [...]uint64{m.durable, m.trimmed, m.lease} {
+	for _, v := range [...]uint64{m.durable, m.trimmed, m.allotment} {
 		body = binary.LittleEndian.AppendUint64(body, v)
 	}
 	body = append(append(body, m.run[:]...), boolByte(m.early), boolByte(m.failed)|boolByte(m.gated)<<1)

@@ -71,7 +71,7 @@ func recognize(src backend, run string, position uint64) (Verdict, error) {
 			return Foreign, err
 		}
 		if last.early {
-			crashes = append(slices.Clip(crashes), crash{last.run.String(), layout.End, last.lease})
+			crashes = append(slices.Clip(crashes), crash{last.run.String(), layout.End, last.allotment})
 		}
 	}
 	if slices.ContainsFunc(crashes, func(c crash) bool { return c.Run == run && c.From < position && position <= c.To }) {

@@ -10,7 +10,7 @@ import (
 // Recovery decides where the log ends after a crash, and makes that true on the
 // disk. MARKS gives it two positions that were saved before the crash:
 //
-//	             durable          end                       lease
+//	             durable          end                     allotment
 //	                v              v                          v
 //	... frame frame | frame  frame | torn  frame  zeros  ...  | the next run
 //	 must be intact |     kept     | cut, and never reused    |
@@ -21,7 +21,7 @@ import (
 //
 // The frames between durable and the end may exist only in the page cache, where
 // a backup process may have read them. So they are written again and synced
-// before the end is recorded as durable. New frames start at the lease: the dead
+// before the end is recorded as durable. New frames start at the allotment: the dead
 // writer may have shown any position below it, and none is ever used twice.
 
 // recover finds the end of the log, cuts what follows it, and seals all
@@ -58,7 +58,7 @@ func (l *Log) recover() error {
 	if err := l.marks.save(func(m *marks) { m.durable, m.early, m.failed = end, false, false }); err != nil {
 		return err
 	}
-	l.resumed, l.resumeAt = end, max(end, found.lease, l.opts.Floor)
+	l.resumed, l.resumeAt = end, max(end, found.allotment, l.opts.Floor)
 	l.durable.Store(end)
 	l.trimmed.Store(found.trimmed)
 	if err := l.shelve(); err != nil {
@@ -175,7 +175,7 @@ func (l *Log) keep(span Span, durable uint64) error {
 // that a cursor among them is not taken for one from another history.
 func (l *Log) noteCrash(found marks, end uint64) error {
 	crashes := l.manifest.Crashes
-	lost := crash{Run: found.run.String(), From: end, To: found.lease}
+	lost := crash{Run: found.run.String(), From: end, To: found.allotment}
 	if !found.early || slices.Contains(crashes, lost) {
 		return nil
 	}

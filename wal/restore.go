@@ -52,7 +52,7 @@ func (r Restoration) Run(ctx context.Context, more func() error) error {
 		err = d.fs.SyncDir(d.path(sealedDir))
 	}
 	if err == nil {
-		err = d.resetMarks(marks{durable: r.End, trimmed: trimmed, lease: max(r.End, r.Next)})
+		err = d.resetMarks(marks{durable: r.End, trimmed: trimmed, allotment: max(r.End, r.Next)})
 	}
 	if err == nil {
 		err = more()

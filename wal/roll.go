@@ -95,7 +95,7 @@ func (l *Log) place(s *segment) error {
 	if err := l.underCeiling(s.Base + uint64(s.size)); err != nil {
 		return err
 	}
-	if err := l.leaseUpTo(s.Base + uint64(s.size)); err != nil {
+	if err := l.allotUpTo(s.Base + uint64(s.size)); err != nil {
 		return err
 	}
 	return fullIfNoSpace(s.write(s.file))

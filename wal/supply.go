@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// leaseSegments is how many segments' positions are leased at a time, so
+	// allotSegments is how many segments' positions are allotted at a time, so
 	// that a roll need not wait for the disk. A crash skips what is left.
-	leaseSegments = 64
+	allotSegments = 64
 )
 
 // supply is what the next roll needs, made ready in the background.
@@ -23,8 +23,8 @@ type supply struct {
 	spare *segment
 	files atomic.Uint64 // numbers temporary files
 
-	leasing sync.Mutex
-	lease   atomic.Uint64 // durable
+	allotting sync.Mutex
+	allotment atomic.Uint64 // durable
 }
 
 func (l *Log) restock() (err error) {
@@ -36,7 +36,7 @@ func (l *Log) restock() (err error) {
 	if err != nil {
 		return err
 	}
-	return l.leaseUpTo(max(l.Written(), l.resumeAt) + leaseSegments/2*uint64(l.opts.SegmentSize))
+	return l.allotUpTo(max(l.Written(), l.resumeAt) + allotSegments/2*uint64(l.opts.SegmentSize))
 }
 
 func (l *Log) takeSpare() (*segment, error) {
@@ -49,18 +49,18 @@ func (l *Log) takeSpare() (*segment, error) {
 	return l.newSpare()
 }
 
-// leaseUpTo makes sure that no later run hands out a position below end.
-func (l *Log) leaseUpTo(end uint64) error {
-	if end <= l.supply.lease.Load() {
+// allotUpTo makes sure that no later run hands out a position below end.
+func (l *Log) allotUpTo(end uint64) error {
+	if end <= l.supply.allotment.Load() {
 		return nil
 	}
-	l.supply.leasing.Lock()
-	defer l.supply.leasing.Unlock()
-	lease := max(l.supply.lease.Load(), end+leaseSegments/2*uint64(l.opts.SegmentSize))
-	if err := l.marks.save(func(m *marks) { m.lease, m.run, m.early = lease, l.run, l.opts.LogOnly }); err != nil {
+	l.supply.allotting.Lock()
+	defer l.supply.allotting.Unlock()
+	allotment := max(l.supply.allotment.Load(), end+allotSegments/2*uint64(l.opts.SegmentSize))
+	if err := l.marks.save(func(m *marks) { m.allotment, m.run, m.early = allotment, l.run, l.opts.LogOnly }); err != nil {
 		return l.fail(err)
 	}
-	l.supply.lease.Store(lease)
+	l.supply.allotment.Store(allotment)
 	return nil
 }
 

@@ -182,9 +182,6 @@ func (o *opener) judge(p *picture) (k kinship, err error) {
 	case !holds:
 		return k, refuse("%s and %s have gone separate ways; give the directory a new archive, or the archive an empty directory", path, o.Bucket)
 	}
-	if k.restore && !p.empty() && !p.whole {
-		return k, errIncomplete(o.store)
-	}
 	k.ours = wrote && o.tie.Path == path
 	return k, nil
 }
@@ -217,6 +214,8 @@ func (o *opener) prepare(p *picture, claim *object) error {
 		return err
 	}
 	switch {
+	case !p.empty() && k.restore && !p.whole:
+		return errIncomplete(o.store)
 	case !p.empty():
 	case k.restore:
 		var identity []byte

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -131,7 +132,29 @@ func Follow(ctx context.Context, c Config, name string, deliver func(context.Con
 	}
 	r.moveGate(func(g *wal.Gate) { g.Kept, g.Shown = r.picture().End, r.picture().End })
 	defer r.Watch()()
-	return f.run(ctx, deliver)
+	return f.reword(f.run(ctx, deliver))
+}
+
+// A reworded error has another text.
+type reworded struct {
+	error
+	text string
+}
+
+func (r reworded) Error() string { return r.text }
+func (r reworded) Unwrap() error { return r.error }
+
+// reword replaces a remedy whose commands name the temporary directory.
+func (f *follower) reword(err error) error {
+	if err == nil {
+		return nil
+	}
+	cause, remedy, _ := strings.Cut(err.Error(), "\n")
+	if !strings.Contains(remedy, f.files.dir.Path()) {
+		return err
+	}
+	cause, _, _ = strings.Cut(cause, ". Or have")
+	return reworded{err, fmt.Sprintf("%s\nA follower with no directory starts afresh under another name, or once %s is deleted from %s.", cause, f.prefix, f.Bucket)}
 }
 
 // A follower is the lease on a consumer's chain.

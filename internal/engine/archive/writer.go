@@ -91,9 +91,7 @@ func (w *Writer) Start(ctx context.Context, host Host) error {
 	w.shipping.Go(func() {
 		w.tryRound()
 		w.pace(host.Log.Calls(), w.closing, w.tryRound)
-		if err := w.ended(); err != nil && host.Log.Err() == nil {
-			w.depose(err)
-		}
+		w.depose()
 	})
 	return nil
 }
@@ -103,12 +101,16 @@ func (w *Writer) Epoch() uint64 { return w.picture().Epoch }
 
 func (w *Writer) ended() error { return context.Cause(w.ctx) }
 
-func (w *Writer) depose(cause error) {
-	w.moveGate(func(*wal.Gate) {})
-	w.host.Log.Depose(cause)
+// depose stops the engine once the lease has ended, unless that is stopping by itself.
+func (w *Writer) depose() {
 	select {
 	case <-w.closing:
+		return
 	default:
+	}
+	w.moveGate(func(*wal.Gate) {})
+	if cause := w.ended(); w.host.Log.Err() == nil {
+		w.host.Log.Depose(cause)
 		w.host.OnDeposed(cause)
 	}
 }

@@ -32,6 +32,7 @@ type session struct {
 	ctx       context.Context
 	offers    chan sources.Request
 	connected atomic.Bool
+	told      atomic.Uint64 // the most that the source has been told is durable
 	emptied   emptied
 	admission admission
 
@@ -112,7 +113,6 @@ func (s *session) Name() string                     { return s.name }
 func (s *session) ID() string                       { return s.hub.log.ID() }
 func (s *session) Logger() *slog.Logger             { return s.logger }
 func (s *session) Attempt() int                     { return s.number }
-func (s *session) Durable() event.Position          { return event.Position(s.hub.log.Kept()) }
 func (s *session) Mark() sources.Mark               { return s.mark() }
 func (s *session) Waiting() <-chan struct{}         { return s.waiting }
 func (s *session) Requests() <-chan sources.Request { return s.offers }
@@ -128,8 +128,26 @@ func (s *session) State() sources.State {
 	return state
 }
 
+// Durable stands still while the lease has lapsed, as another writer may have the database.
+func (s *session) Durable() event.Position {
+	if kept := s.hub.log.Kept(); s.hub.log.Leased() {
+		s.tell(kept)
+	}
+	return event.Position(s.told.Load())
+}
+
+func (s *session) tell(durable uint64) {
+	for told := s.told.Load(); told < durable && !s.told.CompareAndSwap(told, durable); {
+		told = s.told.Load()
+	}
+}
+
 func (s *session) WaitDurable(ctx context.Context, p event.Position) error {
-	return s.hub.secure(ctx, uint64(p))
+	if err := s.hub.secure(ctx, uint64(p)); err != nil {
+		return err
+	}
+	s.tell(uint64(p))
+	return nil
 }
 
 func (s *session) Commit(ctx context.Context, b sources.Batch) (event.Position, error) {

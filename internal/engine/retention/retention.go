@@ -23,6 +23,8 @@ const (
 	minWeight = 64 << 10
 	// lockPatience bounds the wait for a process that is making a cursor.
 	lockPatience = time.Second
+	// uploadPatience bounds the wait of a write for the archive to make room.
+	uploadPatience = 2 * time.Second
 )
 
 // Policy says how much to keep of what every consumer has read.
@@ -161,6 +163,11 @@ func (k *Keeper) Retry(ctx context.Context, err error, size int64, write func() 
 }
 
 func (k *Keeper) makeRoom(ctx context.Context, cause error, need int64) error {
+	if k.Archived && k.Log.Leased() {
+		patience, cancel := context.WithTimeout(ctx, uploadPatience)
+		_ = k.Log.WaitKept(patience, k.Log.Written()) // else the refusal names the archive
+		cancel()
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if err := k.Log.ShelveSealed(ctx); err != nil {
