@@ -135,8 +135,17 @@ func streamToLog(t benchTable) (float64, error) {
 }
 
 func streamToNull(t benchTable) (float64, error) {
-	rows, end := t.Size(50_000, 1_000_000), ""
-	if err := errors.Join(t.backlog(rows, 1000), t.exec("SELECT pg_current_wal_flush_lsn()::text", &end)); err != nil {
+	rows := t.Size(50_000, 1_000_000)
+	if err := t.backlog(rows, 1000); err != nil {
+		return 0, err
+	}
+	return t.receive(rows)
+}
+
+// receive returns the rate at which pg_recvlogical reads the slot, which holds n things.
+func (t benchTable) receive(n int) (float64, error) {
+	var end string
+	if err := t.exec("SELECT pg_current_wal_flush_lsn()::text", &end); err != nil {
 		return 0, err
 	}
 	program := filepath.Join(os.Getenv("WALRILL_TEST_POSTGRES_PREFIX"), "bin", "pg_recvlogical")
@@ -146,7 +155,7 @@ func streamToNull(t benchTable) (float64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("pg_recvlogical: %w: %s", err, out)
 	}
-	return float64(rows) / time.Since(start).Seconds(), nil
+	return float64(n) / time.Since(start).Seconds(), nil
 }
 
 // rested fills the table, and leaves the server no work of its own.

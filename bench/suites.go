@@ -20,5 +20,7 @@ func suites() []harness.Suite {
 		formatSuite(),
 		storageSuite(),
 		brokersSuite(),
+		parquetSuite(),
+		icebergSuite(),
 	}
 }
