@@ -22,9 +22,11 @@ import (
 const usage = "usage: scripts/api check [-exact] | record [-force]"
 
 func main() {
-	if err := run("../..", "api.txt", os.Args[1:], os.Stdout); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+	for _, m := range []struct{ dir, record string }{{"../..", "api.txt"}, {"../../lake", "lake.txt"}} {
+		if err := run(m.dir, m.record, os.Args[1:], os.Stdout); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
 	}
 }
 

@@ -133,8 +133,11 @@ func ResolveFileURL(rawURL string, resolve func(path string) string) string {
 		return rawURL
 	}
 	resolved := Scheme(rawURL) + ":" + resolve(path)
-	if Scheme(rawURL) == "sqlite" {
+	switch Scheme(rawURL) {
+	case "sqlite":
 		resolved = sqlitedb.URL(resolve(path))
+	case "iceberg":
+		resolved = strings.NewReplacer("%", "%25", "?", "%3F").Replace(resolved)
 	}
 	if query, present := queryOf(rawURL); present {
 		resolved += "?" + query

@@ -84,6 +84,9 @@ func FilePath(rawURL string) string {
 		return path
 	}
 	path := pathOf(rawURL)
+	if plain, err := url.PathUnescape(path); err == nil && Scheme(rawURL) == "iceberg" {
+		path = plain
+	}
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
 		return home + path[1:]
 	}

@@ -36,7 +36,7 @@ func NamesFile(name, text string) bool {
 		return !strings.Contains(text, "-----BEGIN")
 	case "sslrootcert":
 		return text != "system"
-	case "dir", "hash_key_file", "credentials", "sslcert", "sslkey", "passfile", "servicefile":
+	case "dir", "index_dir", "hash_key_file", "credentials", "sslcert", "sslkey", "passfile", "servicefile":
 		return true
 	}
 	return false
