@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/walrill/walrill/internal/conn/sqlitedb"
 	"github.com/walrill/walrill/internal/testing/brokertest"
 	"github.com/walrill/walrill/internal/testing/faultproxy"
 	"github.com/walrill/walrill/internal/testing/testenv"
@@ -83,7 +84,13 @@ func (r *rig) buildSources(simulator *verticasim.Server) (config string) {
 		r.must(s.db.create(r.ctx, s.name))
 		config += fmt.Sprintf("  %s: {url: %q, tables: [%[1]s_items, %[1]s_entries], stall_timeout: 15s}\n", s.name, r.proxied(s.name, s.url))
 	}
-	return config
+
+	// A file has no network to break.
+	path := filepath.Join(r.dir, "till.db")
+	till := &source{name: "till", url: sqlitedb.URL(path), db: sqlite(path), keys: 500, ordered: true}
+	r.must(till.db.create(r.ctx, till.name))
+	r.sources = append(r.sources, till)
+	return config + fmt.Sprintf("  till: {url: %q}\n", till.url)
 }
 
 func (r *rig) buildConsumers(simulator *verticasim.Server) (config string) {
@@ -95,6 +102,7 @@ func (r *rig) buildConsumers(simulator *verticasim.Server) (config string) {
 	r.warehouse = simulator.Database("warehouse")
 	r.targets = []target{
 		{"postgres", replica},
+		{"mysql", r.mortalServer("reports", testenv.MySQL).URL},
 		{"couchdb", couchURL(r.mortalServer("mirror", testenv.CouchDB))},
 		{"vertica", r.warehouse.URL()},
 	}
@@ -102,6 +110,9 @@ func (r *rig) buildConsumers(simulator *verticasim.Server) (config string) {
 		consume(target.name, withParameter(r.proxied(target.name, target.url), "request_timeout=30s"))
 	}
 
+	local := target{"sqlite", sqlitedb.URL(filepath.Join(r.dir, "copy.db"))}
+	r.targets = append(r.targets, local)
+	consume(local.name, local.url)
 	consume("file", "file:"+eventsFile)
 	r.webhook = &receiver{abort: r.abort}
 	endpoint := httptest.NewServer(r.webhook)

@@ -9,11 +9,13 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/ncruces/go-sqlite3"
 
+	"github.com/walrill/walrill/internal/conn/sqlitedb"
 	"github.com/walrill/walrill/internal/testing/verticasim"
 )
 
-// An sqlDatabase is written in the SQL that all three have in common.
+// An sqlDatabase is written in the SQL that they all have in common.
 type sqlDatabase struct {
 	exec func(ctx context.Context, statements ...string) error // in one session
 	// entries creates that table. Without a key, a doubled event doubles a row
@@ -58,6 +60,21 @@ func mysql(rawURL string) sqlDatabase {
 				}
 			}
 			return nil
+		},
+	}
+}
+
+func sqlite(path string) sqlDatabase {
+	return sqlDatabase{
+		entries: []string{"CREATE TABLE %s (n BIGINT)"},
+		retype:  "UPDATE %s SET spare = spare * 2", // SQLite has no such statement
+		exec: func(ctx context.Context, statements ...string) error {
+			conn, err := sqlitedb.Open(ctx, path, sqlite3.OPEN_CREATE)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			return conn.Exec("PRAGMA journal_mode = WAL;" + strings.Join(statements, ";"))
 		},
 	}
 }
