@@ -81,7 +81,8 @@ func (h *host) start(s *supervisor) (err error) {
 			return err
 		}
 	}
-	tasks := s.tasks(h.Pipeline)
+	s.reloadIfAsked()
+	tasks := s.tasks(h.latest())
 	consumers := s.start(tasks, roleConsumer)
 	s.awaitConsumers(consumers)
 	// A source may leave a trace in its database, such as a slot: not for nothing.

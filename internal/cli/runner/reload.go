@@ -31,7 +31,27 @@ const trialPatience = 30 * time.Second
 // NothingToReload is what a process says of a SIGHUP that it cannot act on.
 const NothingToReload = "SIGHUP changes nothing, since there is no config file to reload"
 
-func (s *supervisor) reload() {
+func (s *supervisor) reload() { s.reloadBy(s.reconfigure) }
+
+// reloadIfAsked is for a process that has yet to start its jobs. A standby may have
+// waited for long, and must not deliver under masks that have since been changed.
+func (s *supervisor) reloadIfAsked() {
+	select {
+	case <-s.Reloads:
+		s.reloadBy(func() (change, error) {
+			next, err := s.Reread()
+			if err == nil {
+				s.reloaded.Store(next)
+				_ = next.Close() // which was never used: each job opens its own destination
+			}
+			return change{}, err
+		})
+	default:
+	}
+}
+
+// reloadBy has apply make the change, and says what came of it.
+func (s *supervisor) reloadBy(apply func() (change, error)) {
 	log := s.Logger()
 	switch {
 	case s.ConfigPath == "":
@@ -42,7 +62,7 @@ func (s *supervisor) reload() {
 		return
 	}
 	log.Info("reloading the config", "file", s.ConfigPath)
-	c, err := s.reconfigure()
+	c, err := apply()
 	s.report.ReloadTime = time.Now().UTC()
 	if err != nil {
 		s.report.Refusals, s.report.Refusal = s.report.Refusals+1, excerpt(err)
