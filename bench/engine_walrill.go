@@ -31,7 +31,11 @@ func startEngineFeed(c peers.Config, callbacks ...func(key, value []byte)) (*eng
 	if c.Sync {
 		options.Durability = walrill.Fsync
 	}
-	eng, err := walrill.Open(c.Dir, options)
+	return startEngineFeedWith(c.Dir, options, callbacks...)
+}
+
+func startEngineFeedWith(dir string, options walrill.Options, callbacks ...func(key, value []byte)) (*engineFeed, error) {
+	eng, err := walrill.Open(dir, options)
 	if err != nil {
 		return nil, err
 	}

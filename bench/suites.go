@@ -7,6 +7,7 @@ func suites() []harness.Suite {
 	return []harness.Suite{
 		engineSuite(),
 		modesSuite(),
+		archiveSuite(),
 		couchSuite(),
 		postgresSuite(),
 		replicaSuite(),
