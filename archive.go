@@ -2,6 +2,7 @@ package walrill
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -142,9 +143,20 @@ func (a Archive) Follow(ctx context.Context, name string, c Consumer, opts ...Co
 		if err != nil {
 			return err
 		}
-		return interrupted(ctx, w.Run(ctx, log), w.Failure())
+		stats := func() Stats { return followerStats(log, dir) }
+		return archive.Deliver(ctx, dir.Path(), stats, func(ctx context.Context) error { return interrupted(ctx, w.Run(ctx, log), w.Failure()) })
 	})
 	return of(ctx, "consumer", name, err)
+}
+
+func followerStats(log *wal.Remote, dir datadir.Dir) Stats {
+	consumers, unreadable := metastore.Store(dir).Consumers()
+	layout, err := log.Layout()
+	s := newStats(log, layout, dir, consumers, nil, nil)
+	if err := errors.Join(unreadable, err); err != nil {
+		s.Error = err.Error()
+	}
+	return s
 }
 
 // Restore makes a data directory at dir, which must be missing or empty, as it was

@@ -46,7 +46,11 @@ func newSecondProcess(p *pipeline.Pipeline, run func(*runner.Runner, context.Con
 		if err := p.DescribeConsumers(to); err != nil {
 			return err
 		}
-		p.Listen = listen
+		if p.Listen = listen; p.FromArchive {
+			if err := p.OpenArchive(); err != nil {
+				return err
+			}
+		}
 		return serve(cmd.Context(), p, run)
 	}
 	return cmd

@@ -34,7 +34,8 @@ func newCheck(a *console.App) *cobra.Command {
 		Short:   "Test sources and destinations, changing nothing",
 		Long: `Check logs in to each source and destination and tests its set-up. It says how to
 fix what is wrong, and lists the tables and columns that a source would
-capture. It changes nothing, and exits 1 if a run would fail.
+capture. It changes nothing, and exits 1 if a run would fail. In an archive it
+makes a few objects and deletes them, to test the store's conditional writes.
 
 ` + a.Destinations.Help(),
 		Example: `  walrill check --from postgres://app@db/shop --tables 'public.*'
@@ -43,8 +44,8 @@ capture. It changes nothing, and exits 1 if a run would fail.
 			switch {
 			case p.ConfigPath != "":
 				err = p.Describe(from, to)
-			case !cmd.Flags().Changed("from") && !cmd.Flags().Changed("to"):
-				err = console.Usagef("name what to check, with --from, --to or --config")
+			case !cmd.Flags().Changed("from") && !cmd.Flags().Changed("to") && !p.HasArchive():
+				err = console.Usagef("name what to check, with --from, --to, --archive or --config")
 			case option.FirstChanged(to.Naming, to.Options) == "":
 				err = p.TakeSource(from)
 			default:
@@ -55,7 +56,7 @@ capture. It changes nothing, and exits 1 if a run would fail.
 				return err
 			}
 			defer func() { err = errors.Join(err, p.Close()) }()
-			if err := p.Open(); err != nil {
+			if err := errors.Join(p.Open(), p.OpenArchive()); err != nil {
 				return err
 			}
 			return runChecks(p.WithKnownExclusions(cmd.Context()), a.Stdout, checksOf(p), timeout)
@@ -63,7 +64,7 @@ capture. It changes nothing, and exits 1 if a run would fail.
 	}
 	to.Naming.Lookup("to").DefValue = ""
 	to.Naming.StringVar(&to.Name, "name", "", "the consumer's `name`, as run is given it (default made from --to)")
-	p.Offer(cmd, "dir")
+	p.Offer(cmd, "dir", "archive")
 	cmd.Flags().AddFlagSet(from.Naming)
 	cmd.Flags().AddFlagSet(to.Naming)
 	cmd.Flags().AddFlagSet(from.Options)
@@ -86,6 +87,9 @@ func checksOf(p *pipeline.Pipeline) []check {
 	var all []check
 	if p.Dir != "" {
 		all = append(all, check{heading: "directory " + p.Dir, run: func(context.Context) (sources.Report, error) { return checkDir(p.Dir) }})
+	}
+	if store := p.Options.Archive.Bucket; store != nil {
+		all = append(all, check{heading: "archive " + store.String(), run: func(ctx context.Context) (sources.Report, error) { return checkArchive(ctx, p) }})
 	}
 	add := func(s pipeline.Spec, subject any) {
 		c := check{heading: s.Role + " " + endpoint.Redact(s.URL)}

@@ -31,38 +31,62 @@ const pgbenchIsWhole = `SELECT count(DISTINCT coalesce(sum, 0)) = 1 FROM (
 	SELECT sum(abalance) FROM pgbench_accounts UNION ALL SELECT sum(tbalance) FROM pgbench_tellers UNION ALL
 	SELECT sum(bbalance) FROM pgbench_branches UNION ALL SELECT sum(delta) FROM pgbench_history) sums`
 
+// A pgbenchLoad runs pgbench's default script, so many times a second.
+type pgbenchLoad struct {
+	sandbox
+	db   *pgtest.DB
+	rate int
+	cmd  *exec.Cmd
+}
+
+func (s sandbox) newPgbenchLoad(db *pgtest.DB, accounts, rate int) *pgbenchLoad {
+	l := &pgbenchLoad{sandbox: s, db: db, rate: rate}
+	if out, err := l.pgbench("-i", "-I", "dtp").CombinedOutput(); err != nil {
+		s.Fatalf("%v: %s", err, out)
+	}
+	// There may be fewer accounts than pgbench's least, and its script is told so.
+	db.Exec(fmt.Sprintf(`INSERT INTO pgbench_branches VALUES (1, 0); INSERT INTO pgbench_tellers SELECT generate_series(1, 10), 1, 0;
+		INSERT INTO pgbench_accounts SELECT generate_series(1, %d), 1, 0, ''; ALTER TABLE pgbench_history REPLICA IDENTITY FULL`, accounts))
+	script, err := l.pgbench("--show-script=tpcb-like").CombinedOutput()
+	if err != nil {
+		s.Fatalf("%v: %s", err, script)
+	}
+	s.write("script", strings.ReplaceAll(string(script), "100000", strconv.Itoa(accounts)))
+	return l
+}
+
+func (l *pgbenchLoad) pgbench(args ...string) *exec.Cmd {
+	return exec.CommandContext(l.Context(), filepath.Join(testenv.Postgres.Prefix(l), "bin", "pgbench"), append(args, l.db.URL)...)
+}
+
+func (l *pgbenchLoad) start() {
+	l.cmd = l.pgbench("-n", "-c", "2", "-R", strconv.Itoa(l.rate), "-T", "3600", "-f", l.path("script"))
+	if err := l.cmd.Start(); err != nil {
+		l.Fatal(err)
+	}
+}
+
+func (l *pgbenchLoad) stop() {
+	_ = l.cmd.Process.Kill() // it may have gone with its server
+	_ = l.cmd.Wait()
+}
+
+// finish stops it, and waits until no transaction can commit any more.
+func (l *pgbenchLoad) finish() {
+	l.stop()
+	l.await("pgbench's sessions end", func() bool {
+		return l.db.Exec("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench' AND datname = current_database()") == "0"
+	})
+}
+
 func TestReplicaSurvivesKillsAndRestarts(t *testing.T) {
 	kills, accounts := testenv.Rounds(4, 50), testenv.Rounds(5_000, 100_000)
 	s := newSandbox(t)
 	servers := []*testenv.Server{testenv.StartServer(t, testenv.Postgres), testenv.StartServer(t, testenv.Postgres)}
 	from, to := pgtest.At(t, servers[0].URL), pgtest.At(t, servers[1].URL)
-	pgbench := func(args ...string) *exec.Cmd {
-		return exec.CommandContext(t.Context(), filepath.Join(testenv.Postgres.Prefix(t), "bin", "pgbench"), append(args, from.URL)...)
-	}
-	if out, err := pgbench("-i", "-I", "dtp").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	// The short run has fewer accounts than pgbench's least, and its script is told so.
-	from.Exec(fmt.Sprintf(`INSERT INTO pgbench_branches VALUES (1, 0); INSERT INTO pgbench_tellers SELECT generate_series(1, 10), 1, 0;
-		INSERT INTO pgbench_accounts SELECT generate_series(1, %d), 1, 0, ''; ALTER TABLE pgbench_history REPLICA IDENTITY FULL`, accounts))
-	script, err := pgbench("--show-script=tpcb-like").CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %s", err, script)
-	}
-	s.write("script", strings.ReplaceAll(string(script), "100000", strconv.Itoa(accounts)))
-	var load *exec.Cmd
-	startLoad := func() {
-		load = pgbench("-n", "-c", "2", "-R", "300", "-T", "3600", "-f", s.path("script"))
-		if err := load.Start(); err != nil {
-			t.Fatal(err)
-		}
-	}
-	stopLoad := func() {
-		_ = load.Process.Kill() // it may have gone with its server
-		_ = load.Wait()
-	}
-	startLoad()
-	defer stopLoad()
+	load := s.newPgbenchLoad(from, accounts, 300)
+	load.start()
+	defer load.stop()
 
 	run := fmt.Sprintf("run --dir ~/d --from %s&chunk_rows=%d --to %s --max-retry-pause 200ms", from.URL, accounts/20, to.URL)
 	cursor := func() string {
@@ -88,8 +112,8 @@ func TestReplicaSurvivesKillsAndRestarts(t *testing.T) {
 				server.Kill()
 			}
 			server.Start()
-			stopLoad()
-			startLoad()
+			load.stop()
+			load.start()
 			progress()
 		}
 		time.Sleep(time.Duration(rng.IntN(200)*min(round, 1)) * time.Millisecond)
@@ -103,10 +127,7 @@ func TestReplicaSurvivesKillsAndRestarts(t *testing.T) {
 		}
 		p.signal(syscall.SIGKILL).exits(-1)
 	}
-	stopLoad()
-	s.await("pgbench's sessions end", func() bool {
-		return from.Exec("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'") == "0"
-	})
+	load.finish()
 
 	s.run(0, run+" --once")
 	for _, table := range []string{"accounts", "branches", "tellers", "history"} {

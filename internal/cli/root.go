@@ -83,7 +83,7 @@ func newRoot(a *console.App) *cobra.Command {
 		newDemo(a), newInit(a), newConfigSchema(a), newImport(a), newCheck(a),
 		newRun(a), newBackup(a), newFollow(a), newApply(a), newCutover(a),
 		newStatus(a), newTail(a), newVerify(a),
-		newSource(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a),
+		newSource(a), newConsumer(a), newOnline(a), newSnapshot(a), newDeadLetters(a), newLog(a), newRestore(a),
 		newVersion(a),
 	} {
 		root.AddCommand(finish(cmd))

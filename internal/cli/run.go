@@ -26,12 +26,19 @@ SIGTERM or Ctrl-C stops the sources, lets the consumers catch up and saves
 their cursors. A second signal leaves at once, which loses nothing either.
 SIGHUP reloads the config file.
 
+With --archive the log outlives the machine: a run on an empty directory goes on
+from the archive, and one with --standby waits until it has no live writer.
+
 ` + a.Destinations.Help(),
 		Example: `  walrill run --dir data --from postgres://app@db/shop --tables public.orders
   walrill run --dir data --from 'mysql://app:${PASSWORD}@db/shop' --to file:shop.jsonl --once
-  walrill run --config walrill.yaml --listen 9090`,
+  walrill run --config walrill.yaml --listen 9090
+  walrill run --config walrill.yaml --archive s3://logs/shop --standby`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := p.Describe(from, to); err != nil {
+				return err
+			}
+			if err := p.OpenArchive(); err != nil {
 				return err
 			}
 			return serve(cmd.Context(), p, (*runner.Runner).Host)

@@ -10,6 +10,9 @@
 # The log and the cursors. Keep it on a local disk.
 dir: ./data
 
+# Ship the log to object storage, so that another machine can go on from it.
+# archive: s3://BUCKET/PREFIX
+
 # The status page, /metrics, /healthz and /readyz. A bare port means loopback.
 # listen: 9090
 

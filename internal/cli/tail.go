@@ -40,7 +40,8 @@ func newTail(a *console.App) *cobra.Command {
 and works whether the host is alive or not. It leaves out the refills of consumers.`,
 		Example: `  walrill tail --dir data | head
   walrill tail --dir data --after newest --follow
-  walrill tail --dir data --after "10m ago" --tables public.orders`,
+  walrill tail --dir data --after "10m ago" --tables public.orders
+  walrill tail --archive s3://logs/shop --after "1h ago"`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			f, err := endpoint.LineFormat("-?format=" + format)
 			if err != nil {
@@ -51,22 +52,19 @@ and works whether the host is alive or not. It leaves out the refills of consume
 			} else if schemas {
 				f = consumer.JSON{SchemaChanges: true}
 			}
-			dir, err := p.OpenDir()
-			if err != nil {
-				return err
-			}
-			position, err := after.Resolve(dir)
-			if err != nil {
-				return err
-			}
 			ctx, cancel := context.WithCancel(cmd.Context())
 			defer cancel()
-			if lines.FollowsSchema(f) {
-				dir = dir.WithSchemaChanges()
+			log, timeline, err := openLog(ctx, p, lines.FollowsSchema(f))
+			if err != nil {
+				return err
 			}
-			read := dir.Replay
+			position, err := after.Resolve(timeline)
+			if err != nil {
+				return err
+			}
+			read := log.Replay
 			if follow {
-				read = dir.Tail
+				read = log.Tail
 				go endpoint.WhenReaderLeaves(ctx, a.Stdout, cancel)
 			}
 			switch err := printEvents(outlet.Escaping(a.Stdout), read(ctx, position), f, tables); {
@@ -82,6 +80,7 @@ and works whether the host is alive or not. It leaves out the refills of consume
 		},
 	}
 	p.Offer(cmd, "dir")
+	p.OfferArchive(cmd)
 	flags := cmd.Flags()
 	flags.Var(&after, "after", "start after there: "+option.PlaceHelp+" (default the log's beginning)")
 	flags.BoolVarP(&follow, "follow", "f", false, "wait for more events")
@@ -89,6 +88,31 @@ and works whether the host is alive or not. It leaves out the refills of consume
 	flags.Var(option.TableList(&tables), "tables", "the tables to print: names or * patterns, with commas (default all)")
 	flags.Var(option.Choice(&format, endpoint.FormatNames()...), "format", "the events' format")
 	return cmd
+}
+
+// A readableLog is a data directory or an archive.
+type readableLog interface {
+	Replay(ctx context.Context, after walrill.Position) iter.Seq2[walrill.Event, error]
+	Tail(ctx context.Context, after walrill.Position) iter.Seq2[walrill.Event, error]
+}
+
+func openLog(ctx context.Context, p *pipeline.Pipeline, schemaChanges bool) (readableLog, option.Timeline, error) {
+	if _, err := p.Locate(); err != nil {
+		return nil, nil, err
+	}
+	if !p.FromArchive {
+		dir, err := walrill.OpenDir(p.Dir)
+		if err == nil && schemaChanges {
+			dir = dir.WithSchemaChanges()
+		}
+		return dir, dir, err
+	}
+	err := p.OpenArchive()
+	archive := p.Options.Archive
+	if schemaChanges {
+		archive = archive.WithSchemaChanges()
+	}
+	return archive, pipeline.ArchiveTimeline{Context: ctx, Archive: archive}, err
 }
 
 func printEvents(w io.Writer, events iter.Seq2[walrill.Event, error], format consumer.Format, tables sources.Tables) error {

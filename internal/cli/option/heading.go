@@ -15,11 +15,12 @@ const (
 	Failures Heading = "Failures"
 	Process  Heading = "The process"
 	Storage  Heading = "The data directory"
+	Archive  Heading = "The archive"
 )
 
 // Headings returns them all, in the help's order.
 func Headings() []Heading {
-	return []Heading{First, Own, Naming, Filters, Changes, Delivery, Failures, Process, Storage}
+	return []Heading{First, Own, Naming, Filters, Changes, Delivery, Failures, Process, Storage, Archive}
 }
 
 const headingKey = "heading"

@@ -117,6 +117,9 @@ func (p *Pipeline) checkOnlySources(c *Consumer) error {
 // CheckPatterns refuses a new pattern of c that matches nothing, and otherwise
 // returns the context to deliver under. It waits for the sources until stop ends.
 func (p *Pipeline) CheckPatterns(ctx, stop context.Context, c *Consumer) (context.Context, error) {
+	if p.FromArchive && p.Dir == "" {
+		return ctx, nil // they are checked once the follower has its files
+	}
 	if err := p.checkOnlySources(c); err != nil {
 		return nil, err
 	}
@@ -186,6 +189,15 @@ func (c PatternCheck) catalog(ctx context.Context) (catalog *wrapping.Catalog, c
 			shape := &wrapping.Shape{Source: s.Name, Table: t.Name, Schema: t.Schema}
 			catalog.Present, scanners[shape] = append(catalog.Present, shape), scanner
 		}
+	}
+	if c.FromArchive {
+		for e, err := range c.Options.Archive.Replay(ctx, walrill.Oldest) {
+			if err != nil {
+				return nil, false, err
+			}
+			catalog.Logged.Add(&e)
+		}
+		return catalog, len(catalog.Logged.All) > 0, nil
 	}
 	// Whoever delivers reports a log that is missing or cannot be read.
 	if dir, err := walrill.OpenDir(c.Dir); err == nil {

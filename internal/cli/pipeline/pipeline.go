@@ -43,6 +43,11 @@ type Pipeline struct {
 	retryFor     *time.Duration // nil if not given
 	DrainTimeout time.Duration
 	StuckAfter   time.Duration
+	archive      archiveURL
+	Standby      bool
+
+	// FromArchive says that the command reads the archive, and has no directory.
+	FromArchive bool
 
 	Sources   []*Source
 	Consumers []*Consumer
@@ -68,6 +73,7 @@ func New(a *console.App) *Pipeline {
 	f.Var(option.Parsed("size", parseRetained, func(n int64) { p.Options.RetainBytes = n }), "retain-bytes", "how much to keep, for replay, of what all have read (default 1GiB)")
 	f.Var(option.Duration(&p.Options.RetainFor), "retain-for", "also keep all that is younger than this")
 	option.Storage.Gather(f)
+	p.defineArchive(f)
 
 	f.AddFlagSet(a.LogFlags)
 	return p
@@ -118,6 +124,9 @@ func (p *Pipeline) ReadSettings() (*config.File, error) {
 		switch flag := option.LookupKey(p.Settings, key); {
 		case flag == nil:
 			err = errors.Join(err, key.Unknown(append(option.KeyNames(p.Settings), "sources", "consumers")))
+		case !flag.Changed && flag.Value == &p.archive:
+			flag.Changed = true
+			p.archive.read(file, key)
 		case !flag.Changed:
 			err = errors.Join(err, option.SetFlag(flag, key))
 		}
@@ -128,8 +137,8 @@ func (p *Pipeline) ReadSettings() (*config.File, error) {
 // Locate is readSettings for a command that needs the data directory.
 func (p *Pipeline) Locate() (*config.File, error) {
 	file, err := p.ReadSettings()
-	switch {
-	case err != nil || p.Dir != "":
+	switch p.chooseLog(); {
+	case err != nil || p.Dir != "" || p.FromArchive:
 		return file, err
 	case file != nil:
 		return nil, console.Usagef("%s: the key dir is missing; add a line such as: dir: ./data", file.Path)
@@ -173,7 +182,9 @@ func (p *Pipeline) Patience(own *time.Duration) time.Duration {
 // mistakes at once. The caller calls close in any case.
 func (p *Pipeline) Open() error {
 	var errs []error
-	if err := p.Options.Validate(); err != nil {
+	local := p.Options
+	local.Archive = walrill.Archive{} // which is for OpenArchive
+	if err := local.Validate(); err != nil {
 		errs = append(errs, errors.New(strings.NewReplacer("SegmentSize", "segment_size", "MaxDiskBytes", "max_disk_bytes").Replace(err.Error())))
 	}
 	for _, s := range p.Sources {

@@ -28,6 +28,7 @@ var (
 type reading struct {
 	flags  map[string]string // the settings of the command line, which win
 	beside bool              // it runs no source
+	either bool              // it reads the directory or the archive
 	only   string            // the one consumer that it runs, if it names one
 }
 
@@ -58,7 +59,7 @@ func (p *Pipeline) Reread() (*Pipeline, error) {
 func (p *Pipeline) refuseNewSettings(next *Pipeline) error {
 	var keys []string
 	p.Settings.VisitAll(func(f *pflag.Flag) {
-		fixed := !slices.Contains(liveSettings, f.Name) && (!p.reading.beside || slices.Contains(besideSettings, f.Name))
+		fixed := !slices.Contains(liveSettings, f.Name) && (!p.reading.beside || slices.Contains(besideSettings, f.Name) || p.FromArchive && f.Value == &p.archive)
 		if fixed && f.Value.String() != next.Settings.Lookup(f.Name).Value.String() {
 			keys = append(keys, option.KeyName(f))
 		}

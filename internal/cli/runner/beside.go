@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/walrill/walrill"
@@ -18,33 +19,41 @@ type beside struct {
 
 // Backup stands by for the consumers, until ctx ends or none is left.
 func (r *Runner) Backup(ctx context.Context) error {
-	return beside{r, walrill.Backup}.run(ctx, cdcworker.RoleBackup)
+	return r.runBeside(ctx, cdcworker.RoleBackup, beside{r, walrill.Backup})
 }
 
 // Follow delivers the consumers, until ctx ends or none is left.
 func (r *Runner) Follow(ctx context.Context) error {
-	return beside{r, walrill.Follow}.run(ctx, cdcworker.RoleFollower)
+	if r.FromArchive {
+		r.remote = newRemote(r)
+		return r.runBeside(ctx, cdcworker.RoleFollower, r.remote)
+	}
+	return r.runBeside(ctx, cdcworker.RoleFollower, beside{r, walrill.Follow})
 }
 
-func (b beside) run(ctx context.Context, role cdcworker.Role) error {
-	server, err := b.bind()
+func (r *Runner) runBeside(ctx context.Context, role cdcworker.Role, at post) error {
+	server, err := r.bind()
 	if err != nil {
 		return err
 	}
 	defer server.close()
-	server.serve(b.stats)
+	server.serve(at.stats)
 
-	s := b.newSupervisor(ctx, ctx, role, b)
+	s := r.newSupervisor(ctx, ctx, role, at)
 	defer s.leave()
-	for _, c := range b.Consumers {
-		// A default name that differs from the host's would otherwise go unseen.
-		b.Logger().Info("starting", "consumer", c.Name, "dir", b.Dir)
+	from := slog.String("dir", r.Dir)
+	if r.FromArchive {
+		from = slog.String("archive", r.Options.Archive.Bucket.String())
 	}
-	s.start(s.tasks(b.Pipeline), roleConsumer)
-	defer b.watch(b.stats)()
+	for _, c := range r.Consumers {
+		// A default name that differs from the host's would otherwise go unseen.
+		r.Logger().Info("starting", "consumer", c.Name, from)
+	}
+	s.start(s.tasks(r.Pipeline), roleConsumer)
+	defer r.watch(at.stats)()
 	s.supervise()
-	b.jobs().wait(context.Background())
-	return b.jobs().err()
+	r.jobs().wait(context.Background())
+	return r.jobs().err()
 }
 
 func (b beside) stats() walrill.Stats { return pipeline.DirStats(b.Dir)() }

@@ -3,5 +3,6 @@
 // ends no other. One goroutine starts and replaces them all (supervisor.go), also
 // for a config reload (reload.go). watch.go gives up on one that stalls, and
 // listen.go serves --listen. once.go has --once wait for refills, and fail if a
-// destination lacks anything.
+// destination lacks anything. With an archive, open.go and standby.go have a host
+// wait for it, and remote.go is a follower that has no directory.
 package runner

@@ -42,10 +42,17 @@ func (r *Runner) Host(ctx context.Context) error {
 	}
 	defer server.close()
 
-	engine, err := r.open()
-	if err != nil {
+	engine, err := r.open(ctx, server)
+	switch stopped := ctx.Err() != nil && errors.Is(err, ctx.Err()); {
+	case stopped && r.Once:
+		return ErrInterrupted
+	case stopped:
+		return nil
+	case err != nil:
 		return err
 	}
+	ctx, release := untilDeposed(ctx, engine)
+	defer release()
 	server.serve(engine.Stats)
 
 	h := &host{Runner: r, engine: engine, log: r.Logger()}
@@ -67,6 +74,8 @@ func (r *Runner) Host(ctx context.Context) error {
 	}
 	if err = errors.Join(err, h.shutdown(ctx), r.jobs().of(roleSource).err(), r.jobs().of(roleConsumer).err()); err == nil {
 		h.log.Info("done", "position", engine.End())
+	} else if errors.Is(err, walrill.ErrDeposed) {
+		return errDeposed
 	}
 	return err
 }
@@ -199,6 +208,9 @@ func (h *host) wait(ctx context.Context, all jobs) {
 
 // shutdown drains the consumers, for a limited time after a signal.
 func (h *host) shutdown(ctx context.Context) error {
+	if errors.Is(context.Cause(ctx), walrill.ErrDeposed) {
+		return errors.Join(walrill.ErrDeposed, h.close())
+	}
 	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -25,6 +26,7 @@ type server struct {
 	runner   *Runner
 	listener net.Listener
 	http     http.Server
+	handler  atomic.Pointer[http.Handler]
 }
 
 // bind takes the port, if one was asked for.
@@ -39,18 +41,43 @@ func (r *Runner) bind() (*server, error) {
 	return &server{runner: r, listener: listener}, nil
 }
 
+// metrics returns those of the process.
+func (s *server) metrics(standingBy bool) prometheus.Gatherer {
+	process := prometheus.NewRegistry()
+	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if s.runner.Options.Archive.Bucket != nil && !s.runner.FromArchive {
+		waits := prometheus.NewGauge(prometheus.GaugeOpts{Name: "walrill_standby", Help: "Whether the process is yet to become the archive's writer."})
+		if process.MustRegister(waits); standingBy {
+			waits.Set(1)
+		}
+	}
+	return process
+}
+
 func (s *server) serve(stats func() walrill.Stats) {
-	if s == nil {
+	if s != nil {
+		s.answerWith(monitor.NewHandler(func() walrill.Stats { return s.runner.withFailures(stats()) }, monitor.Options{
+			StuckAfter: s.runner.StuckAfter, MoreMetrics: s.metrics(false),
+			DeadLetters: func() map[string]int { return s.runner.latest().HeldLetters() },
+		}))
+	}
+}
+
+// serveWaiting answers until serve is called.
+func (s *server) serveWaiting(store *watchedBucket) {
+	if s != nil {
+		s.answerWith(waitingHandler(s.runner.Standby, store, s.metrics(true)))
+	}
+}
+
+// answerWith starts the server, or replaces its handler.
+func (s *server) answerWith(handler http.Handler) {
+	if s.handler.Swap(&handler) != nil {
 		return
 	}
 	log := s.runner.Logger()
-	process := prometheus.NewRegistry()
-	process.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.http = http.Server{
-		Handler: monitor.NewHandler(func() walrill.Stats { return s.runner.withFailures(stats()) }, monitor.Options{
-			StuckAfter: s.runner.StuckAfter, MoreMetrics: process,
-			DeadLetters: func() map[string]int { return s.runner.latest().HeldLetters() },
-		}),
+		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*s.handler.Load()).ServeHTTP(w, r) }),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}

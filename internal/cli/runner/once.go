@@ -74,6 +74,9 @@ func isBusy(s walrill.SourceStats) bool { return s.Requests > 0 || s.Phase == so
 // That fails a run with --once, whose success says that they are.
 func (r *Runner) Conclude(err error) error {
 	stats := pipeline.DirStats(r.Dir)()
+	if r.remote != nil {
+		stats = r.remote.stats()
+	}
 	var lacks []error
 	for _, c := range r.latest().Consumers {
 		s, _ := pipeline.FindConsumerStats(stats, c.Name)

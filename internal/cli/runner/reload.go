@@ -264,7 +264,7 @@ func explainRefusal(err error, goingOn jobs) error {
 // warnOfLeftovers says what the jobs that have left the file still hold. Nothing of
 // theirs is dropped, so each goes on from where it was if it comes back.
 func (s *supervisor) warnOfLeftovers(removed jobs) {
-	if len(removed) == 0 {
+	if len(removed) == 0 || s.FromArchive { // a cursor in an archive holds nothing back
 		return
 	}
 	log, stats, letters := s.Logger(), s.post.stats(), s.HeldLetters()

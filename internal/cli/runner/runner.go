@@ -22,6 +22,7 @@ type Runner struct {
 	// Only the supervisor stores to these.
 	reloaded atomic.Pointer[pipeline.Pipeline]
 	listed   atomic.Pointer[jobs]
+	remote   *remote // nil unless it follows an archive
 }
 
 // latest returns the pipeline that is in force.

@@ -194,7 +194,7 @@ func (s *supervisor) restart(consumers []string) {
 // publish shows the process to other commands. After a failure, which delivery
 // would meet and report too, the next call tries again.
 func (s *supervisor) publish() {
-	if s.seat == nil && s.hasLog() {
+	if s.seat == nil && s.Dir != "" && s.hasLog() {
 		s.seat, _ = datadir.At(vfs.OS{}, s.Dir).TakeSeat()
 	}
 	s.report.Consumers = map[string]datadir.Start{}
