@@ -36,7 +36,7 @@ func expect(t *testing.T, got []sources.TableStats, want ...sources.TableStats) 
 	}
 }
 
-func newDir(t *testing.T) datadir.Dir {
+func newDir(t testing.TB) datadir.Dir {
 	dir := datadir.At(vfs.OS{}, t.TempDir())
 	if err := dir.Init(); err != nil {
 		t.Fatal(err)
@@ -219,4 +219,25 @@ func BenchmarkCount(b *testing.B) {
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*shape.rows), "ns/row")
 		})
 	}
+}
+
+// Each is paid once a second by an idle command: the host's, and a backup's.
+func BenchmarkLookAt5000Tables(b *testing.B) {
+	dir, tally := newDir(b), New(nil, nil)
+	for i := range 5000 {
+		commit(tally, noon, event.Change{Op: event.Insert, Table: fmt.Sprint("public.table_", i)})
+	}
+	if err := tally.Save(dir, "shop", true); err != nil {
+		b.Fatal(err)
+	}
+	b.Run("host", func(b *testing.B) {
+		for b.Loop() {
+			tally.Tables()
+		}
+	})
+	b.Run("other", func(b *testing.B) {
+		for b.Loop() {
+			Load(dir, "shop")
+		}
+	})
 }
