@@ -228,6 +228,24 @@ func TestABackupGetsNoNewTableUnderOldFilters(t *testing.T) {
 	s.awaitRows("a", 2)
 }
 
+func TestAStandbyStartsWithTheFileThatItWasToldOf(t *testing.T) {
+	s := newSandbox(t)
+	const archive = "archive: file:archive\narchive_interval: 20ms\n"
+	host := s.serving("run", archive+counterConfig(1, "old: 'file:old'"))
+	s.awaitRows("old", 1)
+	standby := s.command("run --standby --config ~/w.yaml --dir ~/second").start()
+	standby.says("standing by")
+
+	host.refuses("archive: file:elsewhere\narchive_interval: 20ms\n"+counterConfig(1, "old: 'file:old'"), "archive needs a restart")
+	s.write("w.yaml", archive+counterConfig(2, "new: 'file:new'"))
+	standby.signal(syscall.SIGHUP)
+	host.signal(syscall.SIGTERM).exits(0)
+	s.awaitRows("new", 2)
+	if log := standby.stderr.String(); strings.Contains(log, "removed=") {
+		t.Errorf("it has started with the old file:\n%s", log)
+	}
+}
+
 func TestSIGHUPWithNoConfigFile(t *testing.T) {
 	s := newSandbox(t)
 	host := s.command("run --dir ~/d --from counter://h/db?rows=1 --to file:~/a").start()
