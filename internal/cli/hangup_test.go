@@ -246,6 +246,19 @@ func TestAStandbyStartsWithTheFileThatItWasToldOf(t *testing.T) {
 	}
 }
 
+func TestAnArchivesFollowerReloads(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --once --dir ~/d --archive file:~/archive --from counter://h/db?rows=3")
+	const config = "archive: file:archive\nconsumers:\n  a: 'file:a'\n"
+	s.write("w.yaml", config)
+	follower := s.command("follow --config ~/w.yaml").start()
+	s.awaitRows("a", 3)
+	follower.refuses(config+"  b: {url: 'file:b', skip_tables: [nubmers]}", "did you mean")
+	follower.takes(config+"  b: 'file:b'", `added="consumer b"`)
+	s.awaitRows("b", 3)
+	follower.signal(syscall.SIGTERM).exits(0)
+}
+
 func TestSIGHUPWithNoConfigFile(t *testing.T) {
 	s := newSandbox(t)
 	host := s.command("run --dir ~/d --from counter://h/db?rows=1 --to file:~/a").start()
