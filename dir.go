@@ -13,7 +13,9 @@ import (
 	"github.com/walrill/walrill/internal/engine/cursor"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/format"
+	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/metastore"
+	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
 )
 
@@ -67,7 +69,13 @@ func (d *Dir) administer(name string, op func(*wal.View) error) error {
 // Stats describes the directory as its processes last published it, which is
 // less than a second ago, and for a source's tables a second more for each 1,000.
 // The limits are those of the last host. It leaves out AppendedBytes and the histograms.
-func (d *Dir) Stats() (s Stats, err error) {
+func (d *Dir) Stats() (Stats, error) {
+	s, err := d.Summary()
+	return s.withTables(func(source string) []sources.TableStats { return tally.Load(d.dir, source) }), err
+}
+
+// Summary is [Engine.Summary].
+func (d *Dir) Summary() (s Stats, err error) {
 	err = d.view(func(v *wal.View) error {
 		consumers, err := metastore.Store(d.dir).Consumers()
 		if err != nil {
@@ -78,8 +86,8 @@ func (d *Dir) Stats() (s Stats, err error) {
 			return err
 		}
 		alive := v.HasWriter()
-		sources, unreadable := capture.Published(d.dir, alive)
-		s = newStats(v, layout, d.dir, consumers, nil, capture.WithTables(d.dir, sources))
+		statuses, unreadable := capture.Published(d.dir, alive)
+		s = newStats(v, layout, d.dir, consumers, nil, statuses)
 		s.HostAlive = alive
 		host, err := d.dir.PublishedHost()
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/latency"
 	"github.com/walrill/walrill/internal/engine/refill"
+	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/metastore"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/wal"
@@ -182,7 +183,10 @@ type SourceStats struct {
 
 // Stats describes the engine now. It reads a few small files, so call it
 // for monitoring, and not for each event.
-func (e *Engine) Stats() Stats {
+func (e *Engine) Stats() Stats { return e.Summary().withTables(e.sources.Tables) }
+
+// Summary is Stats without the sources' Tables. It costs the same however many there are.
+func (e *Engine) Summary() Stats {
 	// The consumers first, so that none is seen past the end.
 	store, live, here := metastore.Store(e.dir), map[string]*delivery{}, map[string]bool{}
 	consumers, err := store.ConsumersBy(func(name string) (metastore.Consumer, error) {
@@ -198,7 +202,7 @@ func (e *Engine) Stats() Stats {
 		live[c.Name] = e.delivery(c.Name)
 	}
 	layout, _ := e.log.Layout()
-	s := newStats(e.log, layout, e.dir, consumers, here, e.sources.WithTables(e.sources.Statuses()))
+	s := newStats(e.log, layout, e.dir, consumers, here, e.sources.Statuses())
 	for i := range s.Consumers {
 		if d := live[s.Consumers[i].Name]; d != nil {
 			s.Consumers[i].Delivery, s.Consumers[i].EndToEnd = Latency(d.latency.Histogram()), Lag(d.lag.Histogram())
@@ -302,6 +306,14 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 			}
 		}
 		s.Consumers = append(s.Consumers, stats)
+	}
+	return s
+}
+
+func (s Stats) withTables(of func(source string) []sources.TableStats) Stats {
+	for i := range s.Sources {
+		src := &s.Sources[i]
+		src.Tables = tally.Complete(of(src.Name), src.Phase, src.HeldBack)
 	}
 	return s
 }

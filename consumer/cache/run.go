@@ -67,7 +67,7 @@ const heldPoll = time.Second
 // captured. The start of that comes with a warning, and the end with none.
 func (c *Cache[K, V]) followHeldTables(ctx context.Context, eng *walrill.Engine, running *sync.WaitGroup) {
 	look := func(f *feed) {
-		f.held = slices.ContainsFunc(eng.Stats().Sources, func(s walrill.SourceStats) bool {
+		f.held = slices.ContainsFunc(eng.Summary().Sources, func(s walrill.SourceStats) bool {
 			return f.follows(s.Name) && slices.ContainsFunc(s.HeldBack, func(h sources.HeldTable) bool { return c.config.Tables.Match(h.Table) })
 		})
 	}

@@ -195,7 +195,7 @@ func (r *run[K, V]) watch(ctx context.Context) {
 func (r *run[K, V]) look() {
 	r.looking.Lock()
 	defer r.looking.Unlock()
-	stats := r.eng.Stats()
+	stats := r.eng.Summary()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.obstacle = obstacle(stats, r.config)

@@ -95,12 +95,19 @@ func NoSuch(role, name string, known []string) error {
 	return fmt.Errorf("there is no %s %q; %s", role, name, suggest.Hint(name, known))
 }
 
-// DirStats reads a directory that may not exist yet. A failure shows as the log's error.
-func DirStats(path string) func() walrill.Stats {
+// DirStats reads the summary of a directory that may not exist yet. A failure shows as the log's error.
+func DirStats(path string) func() walrill.Stats { return dirReader(path, (*walrill.Dir).Summary) }
+
+// DirStatsWithTables is DirStats for a page.
+func DirStatsWithTables(path string) func() walrill.Stats {
+	return dirReader(path, (*walrill.Dir).Stats)
+}
+
+func dirReader(path string, read func(*walrill.Dir) (walrill.Stats, error)) func() walrill.Stats {
 	return func() (s walrill.Stats) {
 		dir, err := walrill.OpenDir(path)
 		if err == nil {
-			s, err = dir.Stats()
+			s, err = read(dir)
 		}
 		if err != nil {
 			return walrill.Stats{Time: time.Now(), FreeDiskBytes: -1, Error: err.Error()}

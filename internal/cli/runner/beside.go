@@ -37,7 +37,11 @@ func (r *Runner) runBeside(ctx context.Context, role cdcworker.Role, at post) er
 		return err
 	}
 	defer server.close()
-	server.serve(at.stats)
+	if r.FromArchive {
+		server.serve(at.stats)
+	} else {
+		server.serve(pipeline.DirStatsWithTables(r.Dir))
+	}
 
 	s := r.newSupervisor(ctx, ctx, role, at)
 	defer s.leave()

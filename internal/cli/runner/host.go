@@ -101,7 +101,7 @@ func (h *host) start(s *supervisor) (err error) {
 	return nil
 }
 
-func (h *host) stats() walrill.Stats { return h.engine.Stats() }
+func (h *host) stats() walrill.Stats { return h.engine.Summary() }
 
 // warn returns the stats, and warns once of each consumer that falls behind
 // because nobody delivers it.
@@ -160,11 +160,11 @@ func (h *host) capture(ctx context.Context, s *pipeline.Source) error {
 // may take beside its stream.
 func (h *host) waitSource(ctx context.Context, name string) error {
 	busy := func() bool {
-		s, _ := pipeline.FindSourceStats(h.engine.Stats(), name)
+		s, _ := pipeline.FindSourceStats(h.engine.Summary(), name)
 		return isBusy(s)
 	}
 	for {
-		h.covered.Store(name, refillsAsked(h.engine.Stats()))
+		h.covered.Store(name, refillsAsked(h.engine.Summary()))
 		wasBusy := busy()
 		_, err := h.engine.WaitSource(ctx, name)
 		if err != nil && !errors.Is(err, sources.ErrHeldBack) || !wasBusy && !busy() {

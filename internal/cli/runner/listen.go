@@ -121,7 +121,7 @@ func (r *Runner) ServeStatus(ctx context.Context) error {
 		return err
 	}
 	defer server.close()
-	server.serve(pipeline.DirStats(r.Dir))
+	server.serve(pipeline.DirStatsWithTables(r.Dir))
 	<-ctx.Done()
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/sources"
 )
@@ -72,25 +71,10 @@ func (h *Hub) forgetTables(source string) error {
 	return tally.Remove(h.dir, source)
 }
 
-// WithTables fills in the tables of the host's own statuses.
-func (h *Hub) WithTables(statuses []Status) []Status {
-	return withTables(statuses, func(source string) []sources.TableStats {
-		if r := h.runner(source); r != nil {
-			return r.tally.Tables()
-		}
-		return tally.Load(h.dir, source)
-	})
-}
-
-// WithTables fills in the tables of statuses that another process has published.
-func WithTables(dir datadir.Dir, statuses []Status) []Status {
-	return withTables(statuses, func(source string) []sources.TableStats { return tally.Load(dir, source) })
-}
-
-func withTables(statuses []Status, of func(source string) []sources.TableStats) []Status {
-	for i := range statuses {
-		s := &statuses[i]
-		s.Tables = tally.Complete(of(s.Name), s.Phase, s.HeldBack)
+// Tables returns the figures of a source's tables, for tally.Complete.
+func (h *Hub) Tables(source string) []sources.TableStats {
+	if r := h.runner(source); r != nil {
+		return r.tally.Tables()
 	}
-	return statuses
+	return tally.Load(h.dir, source)
 }

@@ -54,7 +54,7 @@ type Status struct {
 	NoRefills bool `json:"no_refills,omitempty"`
 	// Backlog is what its database keeps for it, or nil if that is not known.
 	Backlog *sources.Backlog `json:"backlog,omitempty"`
-	// Tables is left to WithTables, since it has a file of its own.
+	// Tables stays empty here, since it has a file of its own.
 	Tables []sources.TableStats `json:"-"`
 }
 
