@@ -140,3 +140,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.process }} on {{ $labels.instance }} has refused its config file, which a restart would read as it is"
+
+      - alert: WalrillArchiveFailing
+        expr: walrill_archive_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The writer on {{ $labels.instance }} cannot write its archive, so nothing is delivered"
+
+      - alert: WalrillArchiveBehind
+        expr: walrill_archive_lag_seconds > 60 unless walrill_archive_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.instance }} is {{ $value | humanizeDuration }} behind, and delivery waits for it"
+
+      # With several archives, give the processes of each a label of their own. Only
+      # "instance" and "pod" may differ within one.
+      - alert: WalrillNoWriter
+        expr: min without (instance, pod) (walrill_standby) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Every process of the archive stands by or is still restoring, so nothing is captured"

@@ -36,6 +36,7 @@ type moment struct {
 	consumer    *walrill.ConsumerStats
 	deadLetters int
 	down        bool
+	standby     bool // the command then serves no metric of the log
 }
 
 // healthy is a busy host with nothing wrong.
@@ -50,6 +51,7 @@ func healthy(minute int) *moment {
 			Tables:  []sources.TableStats{{Name: "orders", State: sources.TableStreaming, Inserts: 600 * n, LastChange: time.Unix(60*int64(minute)+1, 0)}},
 		}},
 		Consumers: []walrill.ConsumerStats{{Name: "replica", Mode: walrill.ModeOnline, Events: 600 * n, EndToEnd: walrill.Lag{Count: n, Buckets: [25]uint64{3: n}}}},
+		Archive:   &walrill.ArchiveStats{Epoch: 1, UploadedBytes: 6000 * n},
 		Configs:   []walrill.ConfigStats{{Process: "host"}},
 	}}
 	m.source, m.consumer = &m.Sources[0], &m.Consumers[0]
@@ -99,6 +101,9 @@ var stories = map[string]struct {
 	"a lake gathers":       {func(m *moment) { m.stall(); m.consumer.GatherSeconds = 3600 }, ""},
 	"a consumer is paused": {func(m *moment) { m.stall(); m.consumer.Paused = true }, "ConsumerPaused"},
 	"a consumer flaps":     {func(m *moment) { m.consumer.ModeChanges = uint64(m.minute) }, "ConsumerFlapping"},
+	"the store is down":    {func(m *moment) { m.Archive.Error, m.Archive.LagSeconds = "503", m.seconds() }, "ArchiveFailing"},
+	"the store is slow":    {func(m *moment) { m.Archive.LagSeconds = 90 }, "ArchiveBehind"},
+	"it stands by":         {func(m *moment) { m.standby = true }, ""},
 	"a reload is refused":  {func(m *moment) { m.Configs[0].Error = "line 3" }, "ConfigRefused"},
 }
 
@@ -131,13 +136,18 @@ func scrape(instance string, tell func(*moment)) (all []series) {
 	for minute := range minutes + 1 {
 		m := healthy(minute)
 		tell(m)
-		text := bytes.NewBufferString("up 0\n")
-		if !m.down {
-			text = bytes.NewBufferString("up 1\n")
+		var text bytes.Buffer
+		switch {
+		case m.down:
+			text.WriteString("up 0\n")
+		case m.standby:
+			text.WriteString("up 1\nwalrill_standby 1\n")
+		default:
+			text.WriteString("up 1\nwalrill_standby 0\n")
 			handler := monitor.NewHandler(func() walrill.Stats { return m.Stats }, monitor.Options{
 				DeadLetters: func() map[string]int { return map[string]int{"replica": m.deadLetters} },
 			})
-			handler.ServeHTTP(&httptest.ResponseRecorder{Body: text}, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+			handler.ServeHTTP(&httptest.ResponseRecorder{Body: &text}, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 		}
 		for line := range strings.Lines(text.String()) {
 			if fields := strings.Fields(line); fields[0] != "#" {
@@ -189,7 +199,13 @@ func TestAlerts(t *testing.T) {
 		test.Series = append(test.Series, scrape(name, stories[name].tell)...)
 		test.Expressions = append(test.Expressions, atTheEnd(fmt.Sprintf(`count by (alertname) (ALERTS{alertstate="firing",instance=%q})`, name), firing...))
 	}
-	runInPromtool(t, []promTest{test})
+	const noWriter = `count by (alertname) (ALERTS{alertstate="firing",instance=""})`
+	standBy := func(m *moment) { m.standby = true }
+	test.Expressions, told["NoWriter"] = append(test.Expressions, atTheEnd(noWriter)), true
+	runInPromtool(t, []promTest{test, {
+		Name: "two standbys", Interval: "1m", Series: append(scrape("a", standBy), scrape("b", standBy)...),
+		Expressions: []promQuery{atTheEnd(noWriter, sample{`{alertname="WalrillNoWriter"}`, 1})},
+	}})
 	for _, m := range regexp.MustCompile(`alert: Walrill(\w+)`).FindAllStringSubmatch(read(t, "alerts.yml"), -1) {
 		if !told[m[1]] {
 			t.Errorf("no story has %s fire", m[1])
@@ -224,7 +240,7 @@ func TestEveryPanelHasData(t *testing.T) {
 	}
 	for _, v := range dashboard.Templating.List {
 		if m := regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).FindStringSubmatch(v.Query); m != nil {
-			expect(m[1], m[2])
+			expect("count by ("+m[2]+") ("+m[1]+")", m[2])
 		}
 	}
 	// What the first panels add up, and a rate.
