@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/walrill/walrill/consumer"
@@ -14,13 +15,16 @@ import (
 	"github.com/walrill/walrill/lake/internal/keyindex"
 )
 
-// maxChunkBytes is the most that a buffer allocates for rows that are yet to come.
-const maxChunkBytes = 256 << 10
+// chunkBytes is the most that a buffer allocates for rows that are yet to come.
+const chunkBytes = 256 << 10
+
+var chunks sync.Pool
 
 // A buffer has a table's latest changes, as JSON. Most of a busy row's are never converted.
 type buffer struct {
 	ops     []op
 	chunk   []byte // its spare capacity takes the next row
+	pooled  []*[chunkBytes]byte
 	size    int
 	removes bool // some op does
 }
@@ -99,7 +103,15 @@ func (i image) filled(columns []string, other image) image {
 
 func (b *buffer) push(o op, row image) {
 	if len(row.json) > cap(b.chunk)-len(b.chunk) {
-		b.chunk = make([]byte, 0, max(len(row.json), min(b.size, maxChunkBytes)))
+		if size := max(len(row.json), min(b.size, chunkBytes)); size != chunkBytes {
+			b.chunk = make([]byte, 0, size)
+		} else {
+			pooled, ok := chunks.Get().(*[chunkBytes]byte)
+			if !ok {
+				pooled = new([chunkBytes]byte)
+			}
+			b.chunk, b.pooled = pooled[:0], append(b.pooled, pooled)
+		}
 	}
 	start := len(b.chunk)
 	b.chunk = append(b.chunk, row.json...)
@@ -115,6 +127,15 @@ func (b *buffer) push(o op, row image) {
 		}
 	}
 	b.ops, b.removes = append(b.ops, o), b.removes || o.removes
+}
+
+// reset empties the buffer, and keeps room for as many ops.
+func (b *buffer) reset() {
+	for _, chunk := range b.pooled {
+		chunks.Put(chunk)
+	}
+	clear(b.ops)
+	*b = buffer{ops: b.ops[:0]}
 }
 
 func (b *buffer) add(l *layout, e *event.Event) (err error) {

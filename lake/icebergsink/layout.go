@@ -3,6 +3,7 @@ package icebergsink
 import (
 	"encoding/binary"
 	"slices"
+	"strconv"
 
 	"github.com/parquet-go/parquet-go"
 
@@ -21,6 +22,8 @@ type layout struct {
 	key     projection
 	keyAt   []int  // where the fields of key are in whole
 	keyName string // differs if the same row would have another keyindex.Key
+	// integerLabel starts a key's image, if the key is one integer.
+	integerLabel string
 
 	labels  []string // what comes before each value in an image
 	values  [][]byte
@@ -57,6 +60,9 @@ func newLayout(sh *shape) *layout {
 		fields, parts = append(fields, f), append(parts, f.ID, f.Type)
 	}
 	l.key, l.keyName = project(fields), digest(parts...)
+	if f := fields[0]; len(sh.Key) == 1 && (f.Type.Kind == lakerow.Int || f.Type.Kind == lakerow.Long) {
+		l.integerLabel = jsonx.Label(0, f.Name)
+	}
 	return l
 }
 
@@ -68,10 +74,25 @@ func (p *projection) decode(image []byte, which event.Image, verbatim []event.Ve
 
 // keyOf returns the key of an image that has at least the key's columns.
 func (l *layout) keyOf(image []byte, which event.Image, verbatim []event.Verbatim) (keyindex.Key, error) {
-	if err := l.key.decode(image, which, verbatim); err != nil {
+	if v, ok := l.integerKey(image); ok && len(verbatim) == 0 {
+		l.key.row[0], l.key.row[1] = v, parquet.Value{}
+	} else if err := l.key.decode(image, which, verbatim); err != nil {
 		return keyindex.Key{}, err
 	}
 	return l.keyOfRow(), nil
+}
+
+// integerKey is a quick way to read the commonest kind of key.
+func (l *layout) integerKey(image []byte) (v parquet.Value, ok bool) {
+	start := len(l.integerLabel)
+	if start == 0 || len(image) <= start || string(image[:start]) != l.integerLabel {
+		return v, false
+	}
+	n, err := strconv.ParseInt(string(image[start:len(image)-1]), 10, 64)
+	if l.key.fields[0].Type.Kind == lakerow.Int {
+		return parquet.Int32Value(int32(n)), err == nil && n == int64(int32(n))
+	}
+	return parquet.Int64Value(n), err == nil
 }
 
 // keyOfWhole returns the key of l.whole.row.

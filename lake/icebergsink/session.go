@@ -20,7 +20,7 @@ import (
 
 const (
 	// bufferBytes bounds the changes that all tables have in memory.
-	bufferBytes = 24 << 20
+	bufferBytes = 16 << 20
 	// maxWriting bounds the data files that stay open between spills.
 	maxWriting = 3
 	// maxCommitting is how many tables are loaded or committed at once.
@@ -242,10 +242,11 @@ func (s *session) makeRoom(ctx context.Context) error {
 			return err
 		}
 		if s.writing = append(slices.DeleteFunc(s.writing, func(other *table) bool { return other == t }), t); len(s.writing) > maxWriting {
-			if err := s.writing[0].finishFile(ctx); err != nil {
+			t, s.writing = s.writing[0], s.writing[1:]
+			if err := t.finishFile(ctx); err != nil {
 				return err
 			}
-			s.writing = s.writing[1:]
+			t.buffer.ops = append([]op(nil), t.buffer.ops...) // without the room that it had kept
 		}
 	}
 	return nil

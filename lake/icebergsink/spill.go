@@ -17,12 +17,11 @@ func (t *table) spill(ctx context.Context) error {
 	if err := t.begin(ctx); err != nil || len(t.buffer.ops) == 0 {
 		return err
 	}
-	b, spill := t.buffer, t.spillKeyed
+	defer t.buffer.reset()
 	if len(t.currentLayout().Key) == 0 {
-		spill = t.spillKeyless
+		return t.spillKeyless(ctx, t.buffer)
 	}
-	t.buffer = buffer{}
-	return spill(ctx, b)
+	return t.spillKeyed(ctx, t.buffer)
 }
 
 func compareOps(a, b op) int {

@@ -77,6 +77,7 @@ type Index struct {
 	path string
 	runs []run
 	tail []entry // those that are in no run yet
+	ends []int   // of the stretches of tail that Find has sorted
 	rows int64
 }
 
@@ -126,6 +127,9 @@ func (x *Index) nextRun(rows int) run {
 
 // Add takes the key of the file's next row.
 func (x *Index) Add(k Key) error {
+	if len(x.tail) == cap(x.tail) { // append would take many small steps
+		x.tail = append(make([]entry, 0, min(4*len(x.tail)+64, runRows)), x.tail...)
+	}
 	x.tail = append(x.tail, entry{k, x.rows})
 	if x.rows++; len(x.tail) < runRows {
 		return nil
@@ -142,13 +146,13 @@ func (x *Index) Finish() (err error) {
 	return err
 }
 
-func (x *Index) sortTail() {
-	slices.SortFunc(x.tail, func(a, b entry) int { return a.key.Compare(b.key) })
+func sortEntries(entries []entry) {
+	slices.SortFunc(entries, func(a, b entry) int { return a.key.Compare(b.key) })
 }
 
 // writeRun renames the file into place, since another process may have its twin mapped.
 func (x *Index) writeRun() error {
-	x.sortTail()
+	sortEntries(x.tail)
 	r := x.nextRun(len(x.tail))
 	r.first, r.last = x.tail[0].key, x.tail[r.rows-1].key
 	if err := os.MkdirAll(filepath.Dir(r.path), 0o700); err != nil {
@@ -167,7 +171,7 @@ func (x *Index) writeRun() error {
 	if err != nil {
 		return errors.Join(err, os.Remove(f.Name()))
 	}
-	x.runs, x.tail = append(x.runs, r), x.tail[:0]
+	x.runs, x.tail, x.ends = append(x.runs, r), x.tail[:0], nil
 	return nil
 }
 
@@ -211,8 +215,16 @@ func (x *Index) Find(keys []Key, found func(i int, row int64)) error {
 			return err
 		}
 	}
-	x.sortTail()
-	intersect(x.tail, keys, found)
+	start := 0
+	for _, end := range x.ends {
+		intersect(x.tail[start:end], keys, found)
+		start = end
+	}
+	if latest := x.tail[start:]; len(latest) > 0 {
+		sortEntries(latest)
+		intersect(latest, keys, found)
+		x.ends = append(x.ends, len(x.tail))
+	}
 	return nil
 }
 
