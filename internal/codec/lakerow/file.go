@@ -1,13 +1,6 @@
 package lakerow
 
-import (
-	"io"
-	"sync"
-
-	"github.com/klauspost/compress/zstd"
-	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/compress"
-)
+import "github.com/parquet-go/parquet-go"
 
 // Schema returns the schema of a file with these fields, in their order. No two
 // may have one name.
@@ -67,32 +60,4 @@ func (t Type) node() parquet.Node {
 		// Not Parquet's own JSON type, which Iceberg's readers do not take for a string.
 		return parquet.String()
 	}
-}
-
-// NewWriter returns a writer of files that every reader knows how to read: pages
-// of version 1, plain values and zstd. The options override that.
-func NewWriter(w io.Writer, schema *parquet.Schema, options ...parquet.WriterOption) *parquet.Writer {
-	return parquet.NewWriter(w, append([]parquet.WriterOption{
-		schema,
-		parquet.Compression(pageCodec{&parquet.Zstd}),
-		parquet.DataPageVersion(1),
-		parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain),
-		// They would put the least and greatest value, of any size, in each page's header.
-		parquet.DataPageStatistics(false),
-	}, options...)...)
-}
-
-// A pageCodec is zstd with a window that suits a page. With parquet-go's, each encoder takes 16 MiB.
-type pageCodec struct{ compress.Codec }
-
-var pageEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithWindowSize(512<<10), zstd.WithEncoderConcurrency(4), zstd.WithZeroFrames(true), zstd.WithEncoderCRC(false))
-})
-
-func (pageCodec) Encode(dst, src []byte) ([]byte, error) {
-	encoder, err := pageEncoder()
-	if err != nil {
-		return dst, err
-	}
-	return encoder.EncodeAll(src, dst[:0]), nil
 }

@@ -29,7 +29,7 @@ type Writer struct {
 	table   *Table
 	fields  []lakerow.Field
 	scratch *os.File
-	encoder *parquet.Writer
+	encoder *lakerow.Writer
 	size    int64 // roughly
 	flushed int64 // the size at the end of the last row group
 
