@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -364,7 +365,8 @@ func TestDeletingEntriesOpensNoFence(t *testing.T) {
 		opts.Archive.Bucket = aged{stalling{s.store.Client(), new(atomic.Bool), arrived, proceed}}
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		late := make(chan *Engine)
+		late, resume := make(chan *Engine, 1), sync.OnceFunc(func() { close(proceed) })
+		defer resume()
 		go func() {
 			e, _ := OpenContext(ctx, memoryDir(t), opts)
 			late <- e
@@ -378,12 +380,13 @@ func TestDeletingEntriesOpensNoFence(t *testing.T) {
 		}
 
 		old.client.SetFaults(simbucket.Faults{})
-		<-old.Deposed()
-		close(proceed)
+		wantErr(t, old.Sync(bounded(t)), ErrDeposed)
+		resume()
 		e := <-late // its claim took a deleted entry's name, so it has had to claim again
 		if e == nil {
 			t.Fatal("the late contender failed")
 		}
+		defer e.Close()
 		wantRows(t, keysOf(replayAll(t, e, 0)), 0, 500)
 		must(t, e.Close())
 		wantRows(t, s.archivedKeys(0), 0, 500)
@@ -467,6 +470,23 @@ func TestDirectoriesThatDoNotBelong(t *testing.T) {
 		wantErr(t, err, ErrNotLog)
 		wantErr(t, Options{Durability: Archived}.Validate(), ErrInvalidOption)
 		wantErr(t, Options{Archive: Archive{Bucket: s.store, Lease: time.Millisecond}}.Validate(), ErrInvalidOption)
+	})
+}
+
+func TestADirectoryThatWentBackIsReplaced(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h, backup := s.T, s.openNew(), memoryDir(s.T)
+		h.fill(t, 0, 10)
+		must(t, os.CopyFS(backup, os.DirFS(h.path)))
+		h.fill(t, 10, 20)
+		h.crash()
+		must(t, errors.Join(os.RemoveAll(h.path), os.Rename(backup, h.path)))
+		began := time.Now()
+		if h = s.openAt(h.path); time.Since(began) < testLease/2 {
+			t.Error("it took the last writer for dead, though that ran on another copy")
+		}
+		h.fill(t, 20, 30)
+		wantRows(t, keysOf(replayAll(t, h.Engine, 0)), 0, 30)
 	})
 }
 

@@ -108,7 +108,7 @@ func (s *succession) run() {
 		}
 		r.work()
 		if old != nil {
-			s.sleep(simulatedLease)
+			s.sleep(simulatedLease << (2 * s.rng.IntN(2))) // perhaps until what followed it is merged and deleted
 			old.comeBack(thaw)
 			old = nil
 		}
@@ -132,7 +132,7 @@ func (s *succession) run() {
 			r.close()
 			s.spare = append(s.spare, r.machine)
 		default:
-			old, thaw = r, r.client.Freeze()
+			old, thaw = r, r.cutOff()
 			r.producing.Wait()
 		}
 	}
@@ -357,6 +357,15 @@ func (r *reign) die(fault simdisk.Fault) {
 	_ = r.stop()
 }
 
+// cutOff has a writer's requests hang, or fail.
+func (r *reign) cutOff() (thaw func()) {
+	if r.rng.IntN(2) == 0 {
+		return r.client.Freeze()
+	}
+	r.client.SetFaults(simbucket.Outage)
+	return func() { r.client.SetFaults(simulatedFaults) }
+}
+
 // comeBack has a writer append and reach the store again, after the next has taken over.
 func (r *reign) comeBack(thaw func()) {
 	r.producers++
@@ -369,7 +378,7 @@ func (r *reign) comeBack(thaw func()) {
 	thaw()
 	select {
 	case <-r.e.Deposed():
-	case <-r.ctx.Done():
+	case <-time.After(20 * simulatedLease):
 		r.t.Error("the old writer never learned that it is deposed")
 	}
 	_, err := r.e.Append(r.ctx, id.Changes()...)
