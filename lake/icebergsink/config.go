@@ -45,8 +45,8 @@ type Config struct {
 	Deletes Deletes
 	// CommitInterval is the longest that a change waits for its commit: a minute by default.
 	CommitInterval time.Duration
-	// SnapshotRetention is how long a snapshot can be read after the next was made: an
-	// hour by default. No query may take longer.
+	// SnapshotRetention is how long a snapshot can be read after the next was made. No query
+	// may take longer. The default is 60 commit intervals, from five minutes up to an hour.
 	SnapshotRetention time.Duration
 	// IndexDir keeps the indexes of keys, which are built again if they are lost. The
 	// default is DIR/.index or, with a REST catalog, in the user's cache directory.
@@ -115,7 +115,9 @@ func (c Config) resolve() (*settings, error) {
 
 	s.OnExistingRows = cmp.Or(c.OnExistingRows, ExistingRows(policy), ExistingRowsRefuse)
 	s.Deletes = cmp.Or(c.Deletes, Deletes(deletes), DeletesPosition)
-	s.CommitInterval, s.SnapshotRetention = cmp.Or(s.CommitInterval, time.Minute), cmp.Or(s.SnapshotRetention, time.Hour)
+	s.CommitInterval = cmp.Or(s.CommitInterval, time.Minute)
+	// Each snapshot that is kept makes every commit, and every reader's start, a little slower.
+	s.SnapshotRetention = cmp.Or(s.SnapshotRetention, min(max(60*s.CommitInterval, 5*time.Minute), time.Hour))
 	s.Logger, s.open = cmp.Or(c.Logger, slog.Default()), s.openLake
 	if s.IndexDir == "" && s.dir != "" {
 		s.IndexDir = filepath.Join(s.dir, ".index")

@@ -123,7 +123,7 @@ func (t *table) create(ctx context.Context, name catalog.Name, st state, e *even
 // takeOver has the next commit replace all that a table holds.
 func (t *table) takeOver(ice *icetable.Table, st state) error {
 	t.ice, t.UUID, t.Name, t.state, t.lastID = ice, ice.ID(), ice.Name, st, ice.Metadata.LastColumnID()
-	t.shown = nil
+	t.had, t.shown = mark{}, nil
 	t.empty()
 	t.settings.Logger.Warn("replacing a table that was there before", "table", t.Name.String())
 	return t.checkFormat()

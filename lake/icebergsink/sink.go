@@ -121,6 +121,8 @@ func explain(ctx context.Context, err error) error {
 	case errors.Is(err, bucket.ErrRefused), consumer.IsPermanent(err):
 		// No event may be set aside, since none could be applied after its table's cursor has passed it.
 		err = consumer.Fatal(err)
+	case errors.Is(err, bucket.ErrNotFound):
+		err = fmt.Errorf("%w; if that file is gone for good, drop its table from the catalog, and Walrill will load it again", err)
 	case ctx.Err() != nil:
 		err = ctx.Err()
 	}

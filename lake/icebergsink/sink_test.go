@@ -365,3 +365,35 @@ func TestLargeValuesAreKept(t *testing.T) {
 		t.Errorf("the %d rows differ: %v", len(got), err)
 	}
 }
+
+func TestAWrapperMakesTwoEventsOfOne(t *testing.T) {
+	r, table := newRig(t, ""), items()
+	r.record(table.insert(item(1, "a")), table.insert(item(2, "b")))
+	r.log[0].Position = r.log[1].Position
+	r.commit()
+	r.want("items", item(1, "a"), item(2, "b"))
+}
+
+func TestACatalogWhoseMakingWasCutShort(t *testing.T) {
+	r := newRig(t, "")
+	if err := errors.Join(os.Mkdir(r.dir, 0o700), os.WriteFile(filepath.Join(r.dir, catalog.File), nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	r.sql("PRAGMA user_version = 0")
+	r.commit(items().insert(item(1, "a")))
+	r.want("items", item(1, "a"))
+}
+
+func TestManyDeletedRowsAreWrittenOut(t *testing.T) {
+	r, table := newRig(t, ""), items()
+	var inserts, deletes []event.Change
+	for id := range 12_000 {
+		inserts, deletes = append(inserts, table.insert(item(id, ""))), append(deletes, table.delete(item(id, "")))
+	}
+	r.commit(inserts...)
+	r.commit(deletes[1:]...)
+	r.want("items", item(0, ""))
+	if s := r.load("items").Metadata.CurrentSnapshot().Summary; s.Operation != ice.OpReplace || s.Properties["total-records"] != "1" || s.Properties["total-delete-files"] != "0" {
+		t.Errorf("the last snapshot is %v", s)
+	}
+}

@@ -56,6 +56,7 @@ type table struct {
 	misnamed string          // why the copy cannot have that name
 
 	state  state
+	had    mark          // state.Applied, as it is committed: a wrapper may make several events of one
 	shown  *shape        // state.Shape, as it is committed
 	lastID int           // the highest field id that is given out
 	layout *layout       // of the last row, or nil
@@ -84,7 +85,7 @@ func (t *table) attach(ice *icetable.Table) error {
 	t.ice, t.UUID, t.Name, t.lastID = ice, ice.ID(), ice.Name, ice.Metadata.LastColumnID()
 	t.state, t.layout, t.changed = state{}, nil, false
 	_, err := readProperty(ice, stateProperty, &t.state)
-	t.shown, t.loss = t.state.Shape, t.findLoss()
+	t.had, t.shown, t.loss = t.state.Applied, t.state.Shape, t.findLoss()
 	return err
 }
 
@@ -185,8 +186,8 @@ func (t *table) branch() string {
 }
 
 func (t *table) apply(ctx context.Context, e *event.Event) error {
-	switch again := t.state.Applied.reaches(e); {
-	case again && t.state.Applied.covers(e):
+	switch again := t.had.reaches(e); {
+	case again && t.had.covers(e):
 		return nil
 	case e.Op == event.Truncate:
 		t.truncate(e)
@@ -221,7 +222,7 @@ func (t *table) truncate(e *event.Event) {
 		t.state.Shape, t.state.Stage, t.state.Copying = t.shape(), nil, true
 	}
 	t.empty()
-	t.layout = nil
+	t.layout, t.had = nil, mark{}
 }
 
 // loaded has the next commit put a reload's rows in the place of the old.
@@ -334,6 +335,7 @@ func (t *table) commitFiles(ctx context.Context, compacts bool) error {
 		Properties: iceberg.Properties{stateProperty: string(text)},
 		Summary:    iceberg.Properties{cursorSummary: string(t.state.Applied.History.At(t.state.Applied.Position))},
 	})
-	t.shown, t.changed, t.emptied, t.begun, t.untended = t.state.Shape, false, false, false, true
+	t.had, t.shown = t.state.Applied, t.state.Shape
+	t.changed, t.emptied, t.begun, t.untended = false, false, false, true
 	return err
 }

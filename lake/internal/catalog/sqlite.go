@@ -63,7 +63,7 @@ func (c *sqlite) connect(ctx context.Context, create bool) error {
 		return c.db.CheckFile()
 	}
 	file := filepath.Join(c.dir, File)
-	if info, err := os.Stat(file); !create && (errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0) {
+	if _, err := os.Stat(file); !create && errors.Is(err, fs.ErrNotExist) {
 		return ErrNoTable
 	}
 	if err := vfs.MkdirAll(vfs.OS{}, c.dir); err != nil {
@@ -76,6 +76,11 @@ func (c *sqlite) connect(ctx context.Context, create bool) error {
 	// A commit is the removal of the journal, which only this setting syncs.
 	if err = db.Exec("PRAGMA synchronous = EXTRA"); err == nil && create {
 		err = db.Within("BEGIN IMMEDIATE", func() error { return db.Exec(createTables) })
+	} else if err == nil {
+		var made bool
+		if made, err = db.HasTable("iceberg_tables"); err == nil && !made { // a crash has cut that short
+			err = ErrNoTable
+		}
 	}
 	if err != nil {
 		return errors.Join(sqlitedb.Explain(file, err), db.Close())
