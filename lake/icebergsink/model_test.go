@@ -61,22 +61,30 @@ func (f flaky) change(do func(catalog.Catalog) error) error {
 	return errFault
 }
 
-func (f flaky) Commit(ctx context.Context, name catalog.Name, requirements []ice.Requirement, updates []ice.Update) (metadata ice.Metadata, _ error) {
+func (f flaky) Commit(ctx context.Context, name catalog.Name, requirements []ice.Requirement, updates []ice.Update) (ice.Metadata, error) {
+	var metadata ice.Metadata
 	err := f.change(func(c catalog.Catalog) (err error) {
 		metadata, err = c.Commit(ctx, name, requirements, updates)
 		return err
 	})
-	return metadata, err
+	if err != nil {
+		return nil, err
+	}
+	return metadata, nil
 }
 
-func (f flaky) Create(ctx context.Context, name catalog.Name, schema *iceberg.Schema, properties iceberg.Properties) (metadata ice.Metadata, _ error) {
+func (f flaky) Create(ctx context.Context, name catalog.Name, schema *iceberg.Schema, properties iceberg.Properties) (ice.Metadata, error) {
+	var metadata ice.Metadata
 	err := f.change(func(c catalog.Catalog) (err error) {
 		if c == f.Catalog { // a late one is for a name that may have been given up since
 			metadata, err = c.Create(ctx, name, schema, properties)
 		}
 		return err
 	})
-	return metadata, err
+	if err != nil {
+		return nil, err
+	}
+	return metadata, nil
 }
 
 func (f flaky) Rename(ctx context.Context, from, to catalog.Name) error {
