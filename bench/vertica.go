@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"os"
 	"strings"
@@ -181,6 +182,8 @@ func (l *droppingLog) Begin() sources.Tx                           { return l }
 func (l *droppingLog) Vet(*event.Change) error                     { return nil }
 func (l *droppingLog) Excludes(string, *event.Schema, string) bool { return false }
 func (l *droppingLog) Abort()                                      {}
+
+func (l *droppingLog) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
 
 func (l *droppingLog) Add(_ context.Context, changes ...event.Change) error {
 	for i := range changes {

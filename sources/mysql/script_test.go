@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"log/slog"
 	"slices"
 	"strings"
@@ -78,6 +79,9 @@ func (s *script) Report(sources.Progress) {}
 func (s *script) Reached(sources.Mark)    { s.lines = append(s.lines, "caught up") }
 func (s *script) Vet(*event.Change) error { return nil }
 func (s *script) MayReload() bool         { return false }
+
+func (s *script) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
+func (s *script) ReportBacklog(sources.Backlog)                   {}
 
 func (s *script) HoldBack(table string, cause error) {
 	s.lines = append(s.lines, fmt.Sprint("hold ", table, " ", cause != nil))

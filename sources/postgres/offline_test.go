@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -36,6 +37,9 @@ func (l *memoryLog) Logger() *slog.Logger           { return slog.New(slog.Disca
 func (*memoryLog) Vet(*event.Change) error          { return nil }
 func (*memoryLog) Report(sources.Progress)          {}
 func (*memoryLog) Requests() <-chan sources.Request { return nil }
+
+func (*memoryLog) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
+func (*memoryLog) ReportBacklog(sources.Backlog)                   {}
 
 func (l *memoryLog) Notify(_ context.Context, _ event.NoticeKind, text string) error {
 	l.lines = append(l.lines, text)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -73,6 +74,8 @@ func (l *memoryLog) Requests() <-chan sources.Request { return l.requests }
 func (l *memoryLog) Report(sources.Progress)          {}
 func (l *memoryLog) Attempt() int                     { return 1 }
 func (l *memoryLog) Begin() sources.Tx                { return &memoryTx{log: l} }
+
+func (l *memoryLog) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
 
 func (l *memoryLog) MayReload() bool { return l.consent }
 
