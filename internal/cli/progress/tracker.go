@@ -105,11 +105,11 @@ func (t *Tracker) ObserveConsumer(c walrill.ConsumerStats, once bool) Sighting {
 	}
 
 	// A bar that came and went with every burst would only flicker.
-	behind := c.LagBytes > 0 && c.Mode != walrill.ModeStopped && (t.catchingUp || c.LagSeconds >= 1)
+	behind := c.LagBytes > 0 && c.Mode != walrill.ModeStopped && (t.catchingUp || c.LagSeconds >= 1+c.GatherSeconds)
 	if behind && (!t.catchingUp || c.Position < t.startedAt) {
 		t.startedAt = c.Position
 	}
-	if t.catchingUp = behind && c.LagSeconds >= BarEvery.Seconds(); t.catchingUp {
+	if t.catchingUp = behind && c.LagSeconds >= BarEvery.Seconds()+c.GatherSeconds; t.catchingUp {
 		done := int64(c.Position - t.startedAt)
 		seen.Task = &Task{Name: "catch-up " + c.Name, Done: done, Total: done + c.LagBytes, Bytes: true}
 	}
