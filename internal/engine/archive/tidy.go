@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/walrill/walrill/bucket"
@@ -178,7 +177,7 @@ func (l *lease) expire(p *picture) error {
 			return end <= p.Oldest
 		})
 	}
-	for name := range slices.Values(doomed) {
+	for _, name := range doomed {
 		if err == nil {
 			err = l.writing.delete(l.ctx, name)
 		}

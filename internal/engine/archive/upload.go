@@ -3,6 +3,7 @@ package archive
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/walrill/walrill/wal"
@@ -47,6 +48,9 @@ func (w *Writer) upload(from, to uint64) ([]piece, []byte, error) {
 }
 
 func (u *upload) add(s wal.Stretch) error {
+	if limits := u.w.Limits; len(u.blocks) > limits.InlineBytes { // it will be a data object
+		u.blocks = slices.Grow(u.blocks, limits.ObjectBytes+limits.PieceBytes-len(u.blocks))
+	}
 	u.pieces = append(u.pieces, u.w.piece(&u.blocks, &s))
 	if len(u.blocks) >= u.w.Limits.ObjectBytes {
 		return u.send()
