@@ -98,6 +98,7 @@ func (t *Tracker) ObserveConsumer(c walrill.ConsumerStats, once bool) Sighting {
 		seen.Trouble = c.Error
 	case c.OnlineStopped && c.Mode != walrill.ModeBackup:
 		seen.Trouble = "online delivery is stopped and no backup process runs; see walrill online start"
+	case c.LagSeconds < c.GatherSeconds && c.BusySeconds == 0: // its flush is not due
 	default:
 		// Within one huge transaction, the position waits while the events go on.
 		seen.mark += fmt.Sprint(" ", c.Events)
