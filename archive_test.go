@@ -519,6 +519,23 @@ func TestARestoreFetchesWhatIsNeededAndTheRestIsReplayed(t *testing.T) {
 	})
 }
 
+func TestLagCountsWhatIsOnlyInTheArchive(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h := s.T, s.openNew()
+		h.fill(t, 0, 100)
+		h.crash()
+		h = s.openNew()
+		h.fill(t, 100, 200)
+		must(t, h.Close())
+		time.Sleep(10 * time.Second)
+		h = s.openNew()
+		must(t, h.SetCursor("c", 0))
+		if c := consumerStats(h.Stats(), "c"); h.Stats().Segments > 0 || c.LagBytes < 200_000 || c.LagBytes > 220_000 || c.LagSeconds < 10 {
+			t.Errorf("200 rows behind, it shows as %+v", c)
+		}
+	})
+}
+
 func TestRestoreAsOf(t *testing.T) {
 	atSite(t, func(s *site) {
 		t, h := s.T, s.openNew()

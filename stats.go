@@ -300,6 +300,10 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 			stats.LagSeconds = s.secondsSince(appended)
 			stats.EndToEndSeconds = max(stats.LagSeconds, s.secondsSince(committed))
 		}
+		if size, by := wal.Unfetched(log, layout, uint64(c.Position)); size > 0 {
+			stats.LagBytes, stats.LagSeconds = stats.LagBytes+size, max(stats.LagSeconds, s.secondsSince(by))
+			stats.EndToEndSeconds = max(stats.EndToEndSeconds, stats.LagSeconds)
+		}
 		for i := range s.Sources {
 			if src := &s.Sources[i]; c.Wrappers == nil || c.Wrappers.Steps.Takes(src.Name) {
 				stats.follow(src)

@@ -30,6 +30,9 @@ type Archive interface {
 	Fetch(ctx context.Context, position uint64, size int) ([]Stretch, error)
 	// Before returns a position that no frame appended at or after t precedes.
 	Before(ctx context.Context, t time.Time) (uint64, error)
+	// Between returns the size of the frames between two positions, and a time by
+	// which the first of them was appended. It makes no request.
+	Between(from, to uint64) (size int64, by time.Time)
 }
 
 // A Segment is what a segment's header says, besides the log's identity.
@@ -152,6 +155,14 @@ func before(ctx context.Context, log backend, t time.Time) (uint64, error) {
 		return a.Before(ctx, t)
 	}
 	return 0, nil
+}
+
+// Unfetched is Archive.Between for what follows position and is not on the disk.
+func Unfetched(log Readable, layout Layout, position uint64) (size int64, by time.Time) {
+	if b, ok := log.(backend); ok && b.archive() != nil && position < layout.Local {
+		return b.archive().Between(position, layout.Local)
+	}
+	return 0, time.Time{}
 }
 
 func missingError(from, to uint64) error {

@@ -20,4 +20,5 @@
 //	tidy.go     merging, and deleting what is merged or has expired
 //	open.go     what a directory is to an archive; restore.go, making one
 //	remote.go   reading and following with no directory
+//	around.go   what a command may wrap around a follower
 package archive

@@ -162,6 +162,24 @@ func (c *catalog) Before(ctx context.Context, t time.Time) (uint64, error) {
 	return max(o.End, p.Oldest), nil
 }
 
+// Between implements wal.Archive.
+func (c *catalog) Between(from, to uint64) (size int64, by time.Time) {
+	p := c.picture()
+	size = int64(to - from)
+	for _, skip := range p.Skips {
+		if first, last := max(from, skip[0]), min(to, skip[1]); first < last {
+			size -= int64(last - first)
+		}
+	}
+	if o := c.recall(func(o *object) bool { return o.From <= from && from < o.End }); o != nil && from < p.tail[0].From {
+		return size, o.Time
+	}
+	if i := slices.IndexFunc(p.tail, func(e *object) bool { return e.End > from }); i >= 0 {
+		by = p.tail[i].Time
+	}
+	return size, by
+}
+
 // lastOf returns the last of some checkpoints that is early, or nil.
 func (c *catalog) lastOf(ctx context.Context, names []string, early func(*object) bool) (last *object, err error) {
 	sort.Search(len(names), func(i int) bool {

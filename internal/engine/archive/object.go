@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -71,6 +72,8 @@ type head struct {
 	End     uint64 `json:"end"`
 	Ceiling uint64 `json:"ceiling"`
 	Run     string `json:"run,omitempty"`
+	// Skips are the latest ranges of positions that a crash or a takeover passed over.
+	Skips [][2]uint64 `json:"skips,omitempty"`
 	// StatesAt is the position of the sources' latest states.
 	StatesAt uint64 `json:"states_at"`
 
@@ -95,6 +98,22 @@ func (h head) next() head {
 	h.Seq, h.Follows, h.From = h.Seq+1, h.Writer, h.End
 	h.Released, h.Fence, h.Pieces, h.Changes = false, false, nil, block{}
 	return h
+}
+
+// maxSkips bounds a head. A reader that is behind more of them overstates its lag.
+const maxSkips = 64
+
+// add extends the archive by pieces, up to end.
+func (h *head) add(pieces []piece, end uint64) {
+	h.End, h.Pieces = end, pieces
+	for _, p := range pieces {
+		if p.From == p.Base && p.Previous < p.Base {
+			h.Skips = append(slices.Clip(h.Skips[max(0, len(h.Skips)+1-maxSkips):]), [2]uint64{p.Previous, p.Base})
+		}
+	}
+	if len(pieces) > 0 {
+		h.Run = pieces[len(pieces)-1].RunName()
+	}
 }
 
 // A block is a place among an object's blocks.

@@ -247,9 +247,7 @@ func (w *Writer) ship(p *picture, s survey, last bool) error {
 		e.changes = []change{c}
 	}
 	err = w.append(e, func(h *head) {
-		if h.End, h.Pieces = s.end, pieces; len(pieces) > 0 {
-			h.Run = pieces[len(pieces)-1].RunName()
-		}
+		h.add(pieces, s.end)
 		if s.change.States != nil {
 			h.StatesAt = s.change.StatesAt
 		}
