@@ -260,6 +260,7 @@ func TestOthersAreRefusedAndFenceNobody(t *testing.T) {
 	if err := errors.Join(owner.OnEvents(t.Context(), []event.Event{insert(7, "a")}), owner.Flush(t.Context())); !errors.Is(err, errFenced) {
 		t.Errorf("after a takeover: %v", err)
 	}
+	wantOnce(t, b, []event.Event{insert(5, "a"), insert(6, "a")})
 	must(t, b.Create(t.Context(), numbered("a/change_day=2026-03-01/", 9, fileSuffix), buckettest.Content("no")))
 	refused("ours", "Walrill did not write it", history)
 }
