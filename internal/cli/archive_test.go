@@ -101,6 +101,51 @@ func TestMistakesAboutAnArchive(t *testing.T) {
 	}
 }
 
+// answers waits for a reply from the process's --listen.
+func (p *process) answers(path string, status int, text string) {
+	p.Helper()
+	address := p.says(`url=(http://\S+)`)
+	p.await(fmt.Sprint(path, " answers ", status, " with ", text), func() bool {
+		reply, err := http.Get(address + path)
+		if err != nil {
+			p.Fatal(err)
+		}
+		defer reply.Body.Close()
+		body, _ := io.ReadAll(reply.Body)
+		return reply.StatusCode == status && strings.Contains(string(body), text)
+	})
+}
+
+func TestAFollowerOfAnArchiveIsWatchedAndReloaded(t *testing.T) {
+	s := newSandbox(t)
+	s.run(0, "run --once --dir ~/d --archive file:~/a --from counter://h/db?rows=2")
+	s.fails(1, "follow --once --archive file:~/a --name typo --skip-tables numbres", "numbres")
+
+	const config = "archive: file:a\nconsumers:\n  far: file:far.jsonl\n"
+	s.write("far.yaml", config)
+	follower := s.command("follow --config ~/far.yaml --listen 0").start()
+	follower.answers("metrics", 200, `walrill_consumer_events_total{consumer="far"} 2`)
+	follower.answers("readyz", 200, "ok")
+	s.write("far.yaml", config+"  more: {url: 'file:more.jsonl', skip_tables: [numbres]}\n")
+	follower.signal(syscall.SIGHUP).says("numbres")
+	s.write("far.yaml", config+"  more: {url: 'file:more.jsonl', mask_columns: [numbers.pad]}\n")
+	follower.signal(syscall.SIGHUP).await("the new consumer delivers", func() bool { return strings.Count(s.read("more.jsonl"), "\n") == 2 })
+
+	// The volume is unmounted for a while.
+	for _, step := range []struct {
+		from, to string
+		status   int
+		text     string
+	}{{"a", "away", 503, "has gone"}, {"away", "a", 200, "ok"}} {
+		if err := os.Rename(s.path(step.from), s.path(step.to)); err != nil {
+			t.Fatal(err)
+		}
+		follower.answers("readyz", step.status, step.text)
+	}
+	follower.signal(syscall.SIGTERM).exits(0)
+	s.holdsRows(s.read("far.jsonl"), 1, 2)
+}
+
 func TestStandbyWaitsAndSaysSo(t *testing.T) {
 	s := newSandbox(t)
 	const run = "run --archive file:~/a --archive-lease 6s --name out "
@@ -112,25 +157,12 @@ func TestStandbyWaitsAndSaysSo(t *testing.T) {
 	idle.signal(syscall.SIGTERM).exits(0)
 
 	standby := s.command(run + "--standby --dir ~/two --from counter://h/db?rows=4 --listen 0").start()
-	address := standby.says(`url=(http://\S+)`)
-	answers := func(path string, status int, text string) {
-		t.Helper()
-		s.await(fmt.Sprint(path, " answers ", status, " with ", text), func() bool {
-			reply, err := http.Get(address + path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer reply.Body.Close()
-			body, _ := io.ReadAll(reply.Body)
-			return reply.StatusCode == status && strings.Contains(string(body), text)
-		})
-	}
-	answers("healthz", 200, "ok")
-	answers("readyz", 200, "standing by")
-	answers("metrics", 200, "walrill_standby 1")
+	standby.answers("healthz", 200, "ok")
+	standby.answers("readyz", 200, "standing by")
+	standby.answers("metrics", 200, "walrill_standby 1")
 	writer.signal(syscall.SIGTERM).exits(0)
-	answers("metrics", 200, "walrill_standby 0")
-	answers("status", 200, `"archive"`)
+	standby.answers("metrics", 200, "walrill_standby 0")
+	standby.answers("status", 200, `"archive"`)
 	s.await("the standby delivers", func() bool { return strings.Contains(standby.stdout.String(), `{"id":4}`) })
 	s.holdsRows(standby.stdout.String(), 3, 4)
 	standby.signal(syscall.SIGTERM).exits(0)
@@ -197,7 +229,7 @@ func (f *failover) conclude(machine int) {
 	if copied := count("read", "accounts"); copied != failoverAccounts {
 		f.Errorf("the log has %d rows of a snapshot of %d accounts", copied, failoverAccounts)
 	}
-	f.Logf("%d machines, %d transactions", machine+1, transactions)
+	f.Logf("%d transactions", transactions)
 }
 
 func TestFailoverAfterAKill(t *testing.T) {

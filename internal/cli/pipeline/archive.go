@@ -129,6 +129,10 @@ func (a ArchiveTimeline) PositionAt(t time.Time) (walrill.Position, error) {
 	return a.Archive.PositionAt(a.Context, t)
 }
 
+// awaitsFiles reports whether what is known of a consumer is still in the archive.
+// Its patterns are checked later, on what AsFollower returns.
+func (p *Pipeline) awaitsFiles() bool { return p.FromArchive && p.Dir == "" }
+
 // AsFollower returns the pipeline of a follower of the archive, whose files are in dir for now.
 func (p Pipeline) AsFollower(archive walrill.Archive, dir string) *Pipeline {
 	p.Options.Archive, p.Dir = archive, dir

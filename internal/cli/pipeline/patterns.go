@@ -117,8 +117,8 @@ func (p *Pipeline) checkOnlySources(c *Consumer) error {
 // CheckPatterns refuses a new pattern of c that matches nothing, and otherwise
 // returns the context to deliver under. It waits for the sources until stop ends.
 func (p *Pipeline) CheckPatterns(ctx, stop context.Context, c *Consumer) (context.Context, error) {
-	if p.FromArchive && p.Dir == "" {
-		return ctx, nil // they are checked once the follower has its files
+	if p.awaitsFiles() {
+		return ctx, nil
 	}
 	if err := p.checkOnlySources(c); err != nil {
 		return nil, err

@@ -78,6 +78,9 @@ func askServer[T any](ctx context.Context, subjects ...T) (sources.Report, error
 }
 
 func (p *Pipeline) vetPatterns(ctx context.Context, c *Consumer) error {
+	if p.awaitsFiles() {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, patternPatience)
 	defer cancel()
 	check := p.NewPatternCheck(c)
