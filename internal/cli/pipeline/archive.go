@@ -134,7 +134,7 @@ func (a ArchiveTimeline) PositionAt(t time.Time) (walrill.Position, error) {
 func (p *Pipeline) awaitsFiles() bool { return p.FromArchive && p.Dir == "" }
 
 // AsFollower returns the pipeline of a follower of the archive, whose files are in dir for now.
-func (p Pipeline) AsFollower(archive walrill.Archive, dir string) *Pipeline {
-	p.Options.Archive, p.Dir = archive, dir
+func (p Pipeline) AsFollower(dir string) *Pipeline {
+	p.Dir = dir
 	return &p
 }

@@ -46,7 +46,7 @@ func (f *remote) consume(ctx context.Context, p *pipeline.Pipeline, c *pipeline.
 			last := stats()
 			f.show(c.Name, func() walrill.Stats { return last })
 		}()
-		ctx, err := p.AsFollower(f.archive, dir).CheckPatterns(ctx, ctx, c)
+		ctx, err := p.AsFollower(dir).CheckPatterns(ctx, ctx, c)
 		if err != nil {
 			return err
 		}
