@@ -52,7 +52,8 @@ type Lag Latency
 func (Lag) Bound(i int) time.Duration { return time.Millisecond << i }
 
 // Stats is a picture of a log, its sources and its consumers. It holds no row
-// data. Counters start at zero with each process.
+// data. Counters start at zero with each process, and a consumer's with each
+// call that runs it.
 type Stats struct {
 	ID        string    `json:"id"`         // the log's identity
 	Time      time.Time `json:"time"`       // when the picture was taken

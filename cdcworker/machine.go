@@ -46,11 +46,11 @@ type machine struct {
 // step returns the machine after in.
 func (m machine) step(in inputs) machine {
 	switch {
-	case in.dismissed:
-		return m.enter(metastore.ModeStopped, "its process restarts it, or runs it no more", in)
 	case in.paused:
 		m.handed = false
 		return m.enter(metastore.ModeStopped, "an operator paused it", in)
+	case in.dismissed:
+		return m.enter(metastore.ModeStopped, "its process restarts it, or runs it no more", in)
 	case m.role == RoleFollower:
 		return m.enter(metastore.ModeActive, "the follower started", in)
 	case m.role == RoleBackup && in.claimed:

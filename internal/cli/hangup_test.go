@@ -138,7 +138,8 @@ func TestABadFileChangesNothing(t *testing.T) {
 			t.Fatalf("the file that was refused for %s has left a trace:\n%s%s", want, status, s.read("b"))
 		}
 	}
-	s.contains(s.get(page+"metrics"), `walrill_config_reload_failing{process="host"} 1`, fmt.Sprintf(`{outcome="refused",process="host"} %d`, len(bad)))
+	s.contains(s.get(page+"metrics"), `walrill_config_reload_failing{process="host"} 1`, fmt.Sprintf(`{outcome="refused",process="host"} %d`, len(bad)),
+		`walrill_source_changes_total{source="s"} 3`, `walrill_table_changes_total{op="insert",source="s",table="numbers"} 3`)
 	s.awaitMode("a", walrill.ModeOnline)
 	s.holdsRows(s.read("a"), 1, 3)
 
@@ -146,6 +147,27 @@ func TestABadFileChangesNothing(t *testing.T) {
 	s.awaitRows("a", 9)
 	s.contains(s.get(page+"metrics"), `walrill_config_reload_failing{process="host"} 0`, `{outcome="applied",process="host"} 1`)
 	host.signal(syscall.SIGTERM).exits(0)
+}
+
+// A table's own rows show only at the first write, when the reload has been applied.
+func TestAReloadThatCostsTheLastConsumerDoesNotEndTheProcess(t *testing.T) {
+	for _, command := range []string{"run", "follow"} {
+		t.Run(command, func(t *testing.T) {
+			s := newSandbox(t)
+			s.sqlite("shop.db", "PRAGMA journal_mode = WAL; CREATE TABLE u (id INTEGER PRIMARY KEY); INSERT INTO u VALUES (1)")
+			s.sqlite("theirs.db", "CREATE TABLE u (id INTEGER PRIMARY KEY); INSERT INTO u VALUES (7)")
+			s.run(0, "run --once --dir ~/d --source shop --from sqlite:~/shop.db --name a --to file:~/a")
+			const config = "dir: d\nsources: {shop: 'sqlite:shop.db'}\nconsumers: "
+			p := s.serving(command, config+"{a: 'file:a'}")
+			p.takes(config + "{b: 'sqlite:theirs.db'}")
+			p.says("no consumer is left, but the process waits.*did not write")
+			s.fails(1, "consumer restart --dir ~/d --name b", "but fails", "did not write")
+
+			s.sqlite("theirs.db", "DELETE FROM u")
+			s.fails(0, "consumer restart --dir ~/d --name b", "is being delivered")
+			p.signal(syscall.SIGTERM).exits(0)
+		})
+	}
 }
 
 func TestASourceThatPassesItsTrialChangesNothingYet(t *testing.T) {

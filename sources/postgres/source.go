@@ -466,6 +466,9 @@ func (s *session) begin(ctx context.Context, cat *catalog, at lsn, early bool) e
 
 // openTemporary makes a slot that lives as long as the cut's connection.
 func (s *session) openTemporary(ctx context.Context) (*cut, error) {
+	if err := trial.From(ctx).Pass(ctx); err != nil {
+		return nil, err
+	}
 	cat, err := s.publishAndScan(ctx, s.ctl, s.catalog)
 	if err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ type job struct {
 	began    time.Time
 	trial    *trial.Trial     // or nil
 	tracker  progress.Tracker // for the goroutine that watches
+	asked    bool             // a reload or a restart began it; for the supervisor
 
 	ctx     context.Context // ends when the job has
 	giveUp  context.CancelCauseFunc
@@ -111,6 +112,15 @@ func (j *job) explain(err error) error {
 func (j *job) running() bool { return !isClosed(j.done) }
 
 func (j *job) failed() bool { return !j.running() && j.err != nil }
+
+// probation is how long after a reload or a restart a failure is put down to that.
+const probation = 10 * time.Minute
+
+// misfired reports whether j was started for an operator, and has soon failed in a way
+// that they can fix while the process runs.
+func (j *job) misfired() bool {
+	return j.asked && j.failed() && j.ended.Sub(j.began) < probation && !errors.Is(j.err, walrill.ErrFailed)
+}
 
 func isClosed(c <-chan struct{}) bool {
 	select {

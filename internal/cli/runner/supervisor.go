@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"os"
 	"reflect"
 	"slices"
@@ -151,6 +152,7 @@ func (s *supervisor) supervise() {
 		go func() {
 			defer close(over)
 			s.post.wait(waiting, all)
+			s.awaitFix(waiting, all)
 		}()
 		act := s.awaitRequest(over)
 		interrupt()
@@ -158,6 +160,25 @@ func (s *supervisor) supervise() {
 			return
 		}
 		act()
+		for _, j := range s.jobs() {
+			j.asked = j.asked || !slices.Contains(all, j)
+		}
+	}
+}
+
+// awaitFix keeps the process until ctx ends, if a reload or a restart has cost it
+// its last source or its last consumer. Some mistakes, such as a target's table that has
+// rows of its own, show only at the first write, and the next start would meet them too.
+func (s *supervisor) awaitFix(ctx context.Context, all jobs) {
+	for _, role := range []string{roleConsumer, roleSource} {
+		misfired := all.of(role).where((*job).misfired)
+		if s.Once || ctx.Err() != nil || len(misfired) == 0 || slices.ContainsFunc(all.of(role), (*job).running) {
+			continue
+		}
+		s.Logger().Error("no "+role+" is left, but the process waits for a config reload or a consumer restart", "error", misfired.err().Error())
+		if all.wait(ctx); ctx.Err() != nil || !errors.Is(all.err(), walrill.ErrFailed) { // which only a new process cures
+			<-ctx.Done()
+		}
 	}
 }
 

@@ -96,14 +96,14 @@ func (k kind) describe(common []string) node {
 	n := node{Properties: map[string]node{}, Patterns: map[string]node{}, Others: noOthers}
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		form := parameters[name]
-		switch family, isMap := strings.CutSuffix(name, ".NAME"); {
+		key, isMap := strings.CutSuffix(name, ".NAME")
+		switch {
 		case isMap:
-			n.Properties[family], n.Patterns["^"+regexp.QuoteMeta(family+".")] = ref(string(params.Map)), ref(string(params.List))
-		case form.Kind == "" && form.Choices == nil: // a driver's may well be a list
-			n.Properties[name] = ref(string(params.List))
-		default:
-			n.Properties[name] = valueOf(form)
+			form.Kind, n.Patterns["^"+regexp.QuoteMeta(key+".")] = params.Map, ref(string(params.List))
+		case form.Kind == "": // a driver's may well be a list
+			form.Kind = params.List
 		}
+		n.Properties[key] = valueOf(form).described(meanings[key])
 	}
 	for _, name := range common {
 		n.Properties[name] = node{}

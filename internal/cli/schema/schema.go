@@ -1,4 +1,4 @@
-// Package schema describes walrill.yaml as a JSON Schema, for editors. It lists no key
+// Package schema describes walrill.yaml as a JSON Schema, for editors. It decides no key
 // itself: it reads the flags, and asks each source and destination for its parameters.
 package schema
 

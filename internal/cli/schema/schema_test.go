@@ -51,6 +51,11 @@ func TestEveryKindTellsItsParameters(t *testing.T) {
 		if len(k.parameters()) == 0 {
 			t.Errorf("%s must open without I/O, and answer an unknown parameter with a params.Error", k.example)
 		}
+		for name := range k.parameters() {
+			if meanings[strings.TrimSuffix(name, ".NAME")] == "" {
+				t.Errorf("%s takes %s, which meanings.go must describe", k.example, name)
+			}
+		}
 	}
 }
 

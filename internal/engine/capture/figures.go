@@ -44,6 +44,7 @@ func (h *Hub) tallyOf(source string) *tally.Tally {
 			}
 		}
 		h.tallies[source] = tally.New(announced, tally.Load(h.dir, source))
+		h.tallies[source].Restart()
 	}
 	return h.tallies[source]
 }

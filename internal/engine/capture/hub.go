@@ -224,7 +224,10 @@ func (h *Hub) Run(ctx context.Context, name string, source sources.Source, histo
 	}
 	h.mu.Lock()
 	before := h.runners[name]
-	h.runners[name] = r
+	if h.runners[name] = r; before != nil {
+		last := before.snapshot()
+		r.status.Changes, r.status.Retries = last.Changes, last.Retries
+	}
 	h.mu.Unlock()
 	if t := trial.From(ctx); t.Pending() {
 		r.ask() // an idle source passes by saying that it has caught up

@@ -54,7 +54,6 @@ func newRunner(h *Hub, name string, source sources.Source, history History) *run
 	r := &runner{hub: h, name: name, source: source, history: history, logger: h.logger.With("source", name), waiting: wake.NewBell()}
 	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.PhaseStarting}, NoRefills: !sources.CanRefill(source)}
 	r.behindSince, r.tally = time.Now(), h.tallyOf(name)
-	r.tally.Restart()
 	r.mayReload.Store(h.dir.ReloadAllowed(name))
 	r.requests = requests{runner: r, bell: wake.NewBell()}
 	return r

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"os"
 	"os/exec"
@@ -57,6 +58,28 @@ func TestCheckRunAndVerify(t *testing.T) {
 	walrill(t, 0, verify...)
 	db.Exec("UPDATE orders SET item = 'coffee'")
 	walrill(t, 1, verify...)
+}
+
+func TestTheSchemaDescribesIcebergsKeys(t *testing.T) {
+	t.Parallel()
+	var schema struct {
+		Definitions map[string]struct {
+			Properties map[string]struct {
+				Description string
+				AllOf       []json.RawMessage
+			}
+		}
+	}
+	must(t, json.Unmarshal([]byte(walrill(t, 0, "config-schema")), &schema))
+	keys := schema.Definitions["consumer-iceberg"].Properties
+	if keys["commit_interval"].Description == "" || keys["warehouse"].Description == "" {
+		t.Errorf("it lacks those of a directory, or of a REST catalog: %+v", keys)
+	}
+	for name, key := range keys {
+		if key.Description == "" && key.AllOf != nil {
+			t.Errorf("%s has no description", name)
+		}
+	}
 }
 
 func TestWhatIcebergCannotTakeIsRefused(t *testing.T) {
