@@ -44,6 +44,28 @@ func TestAMaskThatNamesNoTableOfAHostShowsNothing(t *testing.T) {
 	wantStory(t, r.events(), "insert blobs, insert orders")
 }
 
+func TestAMaskThatHasMatchedOutlastsItsRows(t *testing.T) {
+	e := open(t, t.TempDir(), Options{RetainBytes: -1})
+	add := func(table string) {
+		_, err := e.Append(t.Context(), Change{Op: Insert, Table: table, After: []byte(`{"email":"a"}`)})
+		must(t, err)
+	}
+	ctx, stop := context.WithCancel(bounded(t))
+	ended := make(chan error)
+	go func() { ended <- e.Consume(ctx, "c", wrap.MaskColumns(new(recorder), "users.email")) }()
+	awaitMode(t, e, "c", ModeOnline)
+	add("users")
+	seen := e.End()
+	must(t, e.Wait(ctx, "c", appendRows(t, e, 0, 300)[299]))
+	stop()
+	wantErr(t, <-ended, context.Canceled)
+	if oldest := tidy(t, e).Oldest; oldest < seen {
+		t.Fatalf("the log starts at %d, and so still has the row", oldest)
+	}
+	add("shops")
+	must(t, e.Consume(bounded(t), "c", wrap.MaskColumns(new(recorder), "users.email"), UntilEnd()))
+}
+
 // A slowShop has a table that it has yet to tell the log of, and cannot list it at first.
 type slowShop struct {
 	*shop

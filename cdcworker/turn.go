@@ -65,6 +65,9 @@ func newTurn(w *Worker, db *metastore.ConsumerDB, saved *metastore.Consumer) *tu
 	t.state = metastore.Consumer{Name: w.cfg.Name, Mode: metastore.ModeStopped}
 	if saved != nil {
 		t.state, t.saved, t.pinned = *saved, *saved, true
+		if saved.Wrappers != nil {
+			w.known.Add(saved.Wrappers.Known...)
+		}
 	}
 	t.deliverer.t, t.deliverer.asked, t.holders.Save = t, map[wrapping.Table]bool{}, t.saveHolders
 	if t.state.Wrappers != nil {
@@ -162,7 +165,7 @@ func (t *turn) pin(ctx context.Context, change func(*metastore.Consumer, wal.Lay
 	defer t.mu.Unlock()
 	s := &t.state
 	s.Position, s.Resumes, s.Stored, s.Through, s.Moved = c.Position, c.Resumes, c.Stored, c.Through, c.Moved
-	s.Wrappers, s.Owed = c.Wrappers, c.Owed
+	s.Wrappers, s.Owed, s.Fills = c.Wrappers, c.Owed, c.Fills
 	t.handled.Store(uint64(c.Position))
 	return nil
 }
@@ -270,6 +273,7 @@ func (t *turn) unsaved(patience time.Duration) bool {
 func (t *turn) status(busyAfter time.Duration) metastore.Consumer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.noteKnown()
 	c := t.state
 	c.Position = event.Position(t.handled.Load())
 	c.Events, c.Retries, c.ModeChanges, c.Refills = t.totals.events, t.totals.retries, t.totals.modeChanges, t.totals.refills

@@ -58,6 +58,15 @@ func (t *turn) checkWrappers(ctx context.Context, steps wrapping.Steps) error {
 	return nil
 }
 
+// noteKnown records the patterns that have matched since the start: by the next one,
+// the rows that showed it may have left the log. It needs Worker.mu.
+func (t *turn) noteKnown() {
+	if was := t.state.Wrappers; was != nil && t.known.Len() > len(was.Known) && !t.trial.Pending() {
+		now := *was
+		now.Known, t.state.Wrappers = t.known.List(), &now
+	}
+}
+
 // planWrappers returns the wrappers that c had, and the orders that go with steps.
 func (t *turn) planWrappers(ctx context.Context, c *metastore.Consumer, steps wrapping.Steps) (was wrapping.Record, orders []refill.Order, err error) {
 	if was.Accepted = true; c.Wrappers != nil {
@@ -66,7 +75,6 @@ func (t *turn) planWrappers(ctx context.Context, c *metastore.Consumer, steps wr
 	if err := t.checkLetters(was.Steps, steps); err != nil {
 		return was, nil, err
 	}
-	t.known.Add(was.Known...)
 	changed := steps.String() != was.Steps.String()
 	if changed && !was.Accepted && t.cfg.Role == RoleBackup {
 		return was, nil, retry.Permanent(fmt.Errorf("%w: the host ran it with %s, and this backup has %s; give both the same, and start the host first", ErrWrappersChanged, was.Steps, steps))

@@ -62,6 +62,8 @@ type Consumer struct {
 	// Moved says that the cursor was set by hand, and overrules the next answer.
 	Moved  bool   `json:"moved,omitempty"`
 	Resets uint64 `json:"resets,omitempty"`
+	// Fills says that it is filled at each start, and so needs the log only while it runs.
+	Fills bool `json:"fills,omitempty"`
 
 	// Wrappers is nil until it has been delivered to by a release that keeps them.
 	Wrappers *wrapping.Record `json:"wrappers,omitempty"`

@@ -43,6 +43,13 @@ func (k *Known) Unknown(patterns []string) []string {
 	return slices.DeleteFunc(slices.Clone(patterns), k.Has)
 }
 
+// Len returns the length of List, which only grows.
+func (k *Known) Len() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.entries)
+}
+
 // List returns all that is known, to be stored.
 func (k *Known) List() []string {
 	k.mu.Lock()

@@ -64,6 +64,9 @@ func (x *Strays) Check(ctx context.Context, c *event.Change) error {
 			return nil
 		}
 		named, err := census(ctx, func(table string, schema *event.Schema) bool {
+			if schema != nil { // for a backup process, which cannot ask the sources
+				x.known.Learn([]string{s.pattern}, table, schema)
+			}
 			// A broker's topic has a table's name without its unusual characters.
 			return names(s.pattern, table, schema) || names(topic.Clean(s.pattern), table, schema)
 		})
