@@ -256,6 +256,27 @@ func TestAsPostgresDriversScan(t *testing.T) {
 	compare(t, events, scanAll[witnesses](t, pool, "things"))
 }
 
+func TestRangesAsPgxScans(t *testing.T) {
+	type booking struct {
+		ID     int
+		During pgtype.Range[pgtype.Timestamptz]
+		Days   *pgtype.Range[time.Time]
+		Price  pgtype.Range[pgtype.Numeric]
+		Seats  pgtype.Multirange[pgtype.Range[int32]]
+		Rows   []pgtype.Range[pgtype.Int8]
+	}
+	db := pgtest.New(t)
+	db.Exec(`CREATE TABLE things (id int PRIMARY KEY, during tstzrange, days daterange, price numrange, seats int4multirange, rows int8range[]);
+		INSERT INTO things VALUES
+			(1, '[2024-06-01 12:00:00.5+05:45,infinity]', '[2024-01-01,2024-02-29]', '(-1.50,2]', '{[1,3),[7,)}', '{"[1,2]",empty}'),
+			(2, '(,)', 'empty', '(,0)', '{}', '{}'), (3, NULL, NULL, NULL, NULL, NULL)`)
+	events := capture(t, postgres.New(postgres.Config{URL: db.URL}), func() {})
+	conn, err := pgx.Connect(t.Context(), db.URL)
+	must(t, err)
+	defer conn.Close(t.Context())
+	compare(t, events, collect[booking](t, conn, "*"))
+}
+
 // A settings is the usual Scan for a JSON column, which takes only what its driver gives.
 type settings struct{ Theme string }
 

@@ -85,6 +85,11 @@ func (h *handler[T]) handle(ctx context.Context, e *event.Event) error {
 	if rowkey.Moved(&e.Change) {
 		old := *e
 		old.Op, old.Key, old.After, old.Unchanged, old.Verbatim = event.Delete, rowkey.Old(&e.Change), nil, nil, nil
+		for _, v := range e.Verbatim {
+			if v.Image == event.ImageBefore {
+				old.Verbatim = append(old.Verbatim, v, event.Verbatim{Image: event.ImageKey, Column: v.Column, Text: v.Text})
+			}
+		}
 		// The old row goes first, to free its unique values, unless a second
 		// delivery would need it.
 		if steps = append(steps, step[T]{Event: old}); whole != nil && whole.held == nil {

@@ -37,12 +37,12 @@ func (h *handler[T]) complete(ctx context.Context, e event.Event) (_ *step[T], e
 // held loads e's row. A row that moves is under its new key already if the event
 // is delivered again.
 func (h *handler[T]) held(ctx context.Context, e *event.Event) (*T, error) {
-	keys := [][]byte{e.Key}
+	keys := []rowstruct.Row{rowstruct.Of(&e.Change, event.ImageKey)}
 	if rowkey.Moved(&e.Change) {
-		keys = append(keys, rowkey.Old(&e.Change))
+		keys = append(keys, rowstruct.OldKey(&e.Change))
 	}
 	for _, image := range keys {
-		key, err := h.decode(e, rowstruct.Row{JSON: image, Schema: e.Schema})
+		key, err := h.decode(e, image)
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/codec/jsonx"
+	"github.com/walrill/walrill/internal/codec/rowkey"
 )
 
 // A Row is one of a change's images, with what the change says of it.
@@ -28,13 +29,18 @@ func Of(c *event.Change, image event.Image) Row {
 	return Row{images[image], image, c.Schema, c.Verbatim}
 }
 
+// OldKey returns the key that a row had before c moved it.
+func OldKey(c *event.Change) Row {
+	return Row{rowkey.Old(c), event.ImageBefore, c.Schema, c.Verbatim}
+}
+
 // value returns what the row has for a column, which is nil if its type is not known.
 func (r *Row) value(column *event.Column, raw []byte) value {
 	v := value{raw: raw, column: column}
 	if column == nil {
 		return v
 	}
-	if v.mysql = r.Schema.System == "mysql"; column.Type == event.JSON {
+	if v.mysql = r.Schema.System == "mysql"; column.Type == event.JSON || column.Type == event.Text {
 		for i := range r.Verbatim {
 			if exact := &r.Verbatim[i]; exact.Image == r.Image && exact.Column == column.Name {
 				v.verbatim = exact.Text
@@ -241,7 +247,7 @@ func (d *Decoder[T]) blank(s *event.Schema, columns []string) (names []string) {
 		}
 	}
 	for i := range d.fields {
-		if f := &d.fields[i]; !filled[f.name] {
+		if f := &d.fields[i]; !filled[f.name] && !f.optional {
 			names = append(names, f.name)
 		}
 	}

@@ -114,9 +114,10 @@ func TestEachFieldGetsItsBestColumn(t *testing.T) {
 		UserID  string
 		Op      string
 		Skipped string `db:"-"`
+		Sum     string `db:"-" json:"total"`
 	}
-	const text = `{"b":"1","a":"2","heading":"3","title":"4","userid":"5","user_id":"6","__op":"7","skipped":"8"}`
-	s := texts("b", "a", "heading", "title", "userid", "user_id", "__op", "skipped")
+	const text = `{"b":"1","a":"2","heading":"3","title":"4","userid":"5","user_id":"6","__op":"7","skipped":"8","sum":"9"}`
+	s := texts("b", "a", "heading", "title", "userid", "user_id", "__op", "skipped", "sum")
 	if got := decode[row](t, s, text); got != (row{A: "1", Title: "3", UserID: "5"}) {
 		t.Errorf("got %+v", got)
 	}
@@ -144,6 +145,7 @@ func TestAnErrorNamesTheColumnAndNoValue(t *testing.T) {
 		Level level
 		Days  []time.Time
 		Total json.Number
+		Coded []byte `json:"coded"`
 	}
 	for value, column := range map[string]event.Column{
 		`987654`:        {Name: "small", Type: event.Int},
@@ -154,6 +156,7 @@ func TestAnErrorNamesTheColumnAndNoValue(t *testing.T) {
 		`"0987654"`:     {Name: "level"},
 		`["987654"]`:    {Name: "days", Type: event.Array, Elem: &event.Column{Type: event.Date}},
 		`"x987654"`:     {Name: "total"},
+		`"987654!"`:     {Name: "coded", Type: event.Text},
 		`"2024-00-15"`:  {Name: "at", Type: event.Date},
 		`"infinity"`:    {Name: "at", Type: event.Date},
 		`"987654-13-1"`: {Name: "at", Type: event.Date},
@@ -164,6 +167,23 @@ func TestAnErrorNamesTheColumnAndNoValue(t *testing.T) {
 		}
 	}
 }
+
+func TestATextThatIsNoUTF8(t *testing.T) {
+	var got struct {
+		A []byte
+		B string `db:"b"`
+		C sql.NullString
+	}
+	row := Row{JSON: []byte(`{"a":"\ufffd","b":"\ufffd","c":"\ufffd"}`), Schema: texts("a", "b", "c")}
+	for _, c := range row.Schema.Columns {
+		row.Verbatim = append(row.Verbatim, event.Verbatim{Column: c.Name, Text: []byte("\xe9")})
+	}
+	if err := decodeInto(&got, row); err != nil || string(got.A)+got.B+got.C.String != "\xe9\xe9\xe9" {
+		t.Errorf("got %#v, %v", got, err)
+	}
+}
+
+func decodeInto[T any](to *T, row Row) error { return New[T]().Decode(to, row) }
 
 func TestDecodeOverKeepsWhatIsHeld(t *testing.T) {
 	type row struct {

@@ -3,7 +3,7 @@
 //
 // fields.go finds the field for a column. value.go chooses how a value gets there,
 // which is by encoding/json wherever that works, unless the field is a Scanner, holds
-// bytes or has a db tag. driver.go and time.go make of a value what a driver would.
+// bytes or has a db tag. driver.go, time.go and range.go make of a value what a driver would.
 //
 // No error holds a value, so those of encoding/json and of a Scan are not passed on.
 package rowstruct

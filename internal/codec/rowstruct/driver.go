@@ -191,6 +191,11 @@ func (s *shape) convert(to reflect.Value, v value) (ok bool) {
 		return v.is(event.Decimal) || v.is(event.Float)
 	}
 	switch kind := s.Kind(); {
+	case s.bound != nil:
+		rest, ok := s.setRange(to, text)
+		return ok && rest == ""
+	case kind == reflect.Slice && s.elem.bound != nil:
+		return s.setRanges(to, text)
 	case kind == reflect.Struct || kind == reflect.Map || kind == reflect.Slice && !s.holdsBytes():
 		// MariaDB's JSON is text, and so is much of SQLite's.
 		return v.is(event.Text) && unmarshal([]byte(text), to.Addr().Interface())

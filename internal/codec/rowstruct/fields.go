@@ -19,6 +19,8 @@ type field struct {
 	tags     tags
 	// unnamed says that json:"-" keeps all columns from it but that of its db tag.
 	unnamed bool
+	// optional says that db:"-" keeps all columns from it but that of its json tag.
+	optional bool
 }
 
 // tags is what a field's tags say of its values.
@@ -54,7 +56,7 @@ func collect(t reflect.Type, index []int, within []reflect.Type) (fields []field
 		if f.unnamed {
 			json = ""
 		}
-		if db == "-" {
+		if f.optional = db == "-"; f.optional {
 			if db = ""; json == "" {
 				continue
 			}
@@ -107,7 +109,7 @@ func (f *field) claim(column string, table bool) claim {
 		return byJSON
 	case strings.EqualFold(f.json, column):
 		return byFoldedJSON
-	case table && f.db == "" && !strings.HasPrefix(column, "_") && strings.EqualFold(joined(f.name), joined(column)):
+	case table && f.db == "" && !f.optional && !strings.HasPrefix(column, "_") && strings.EqualFold(joined(f.name), joined(column)):
 		return byWords
 	}
 	return noClaim

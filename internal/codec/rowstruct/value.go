@@ -15,7 +15,7 @@ import (
 type value struct {
 	raw      []byte        // its JSON
 	column   *event.Column // nil if its type is not known
-	verbatim []byte        // a JSON column's own text, if that says more
+	verbatim []byte        // a JSON or text column's own bytes, if they say more
 	mysql    bool
 }
 
@@ -42,6 +42,7 @@ type shape struct {
 	scans      bool   // it is a scanner
 	unmarshals bool   // encoding/json leaves it to a method
 	elem       *shape // of a pointer or a slice
+	bound      *shape // of a range
 }
 
 // shapeOf takes the shapes that are being made, since a type may hold itself.
@@ -60,6 +61,8 @@ func shapeOf(t reflect.Type, making map[reflect.Type]*shape) *shape {
 		}
 		making[t] = s
 		s.elem = shapeOf(t.Elem(), making)
+	} else if bound, isRange := boundOf(t); isRange {
+		s.bound = shapeOf(bound, making)
 	}
 	return s
 }
@@ -82,6 +85,9 @@ func (s *shape) set(to reflect.Value, v value, t tags) bool {
 		return s.fromDriver(to, v) || (t.json || s.unmarshals) && s.fromJSON(to, v, t)
 	case v.is(event.Array) && s.Kind() == reflect.Slice && !s.unmarshals && !v.null():
 		return s.setElements(to, v, t)
+	case s.holdsBytes() && !s.unmarshals && t.json && v.is(event.Text):
+		// Base64 or an error: falling back would garble just those texts that look like it.
+		return s.fromJSON(to, v, t)
 	case s.prefersText(v, t):
 		return s.fromDriver(to, v) || s.fromJSON(to, v, t)
 	}
@@ -97,9 +103,9 @@ func (s *shape) prefersText(v value, t tags) bool {
 	case s.unmarshals:
 		return false
 	case s.holdsBytes():
-		return !t.json || v.is(event.JSON)
+		return true
 	}
-	return s.Kind() == reflect.String && t.db && (v.is(event.Bytes) || v.is(event.JSON))
+	return s.Kind() == reflect.String && t.db && (v.is(event.Bytes) || v.is(event.JSON) || v.verbatim != nil)
 }
 
 func (s *shape) setElements(to reflect.Value, v value, t tags) bool {
