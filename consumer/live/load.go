@@ -2,7 +2,6 @@ package live
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -40,9 +39,10 @@ type load[K comparable, V any] struct {
 	schema *event.Schema // the latest, which fits unless misfit says otherwise
 	loaded bool          // the reload has ended
 
-	rows   *draft[K, V]
-	unfit  map[K]unfitRow[V] // those that are not among them
-	misfit error             // why it has given up, and keeps no rows
+	rows      *draft[K, V]
+	unfit     map[K]unfitRow[V] // those that are not among them
+	unfitKeys map[string]error  // nor are these, by the JSON of a key that does not decode
+	misfit    error             // why it has given up, and keeps no rows
 }
 
 // An unfitRow is one that does not decode, until a change puts it right.
@@ -52,12 +52,9 @@ type unfitRow[V any] struct {
 	held  *V // what after leaves out
 }
 
-// errNoRow reports an update that leaves values out, of a row that is not there.
-var errNoRow = errors.New("the row is missing")
-
 // newLoad takes the Truncate that starts a reload.
 func newLoad[K comparable, V any](d decoders[K, V], c *event.Change) *load[K, V] {
-	l := &load[K, V]{decoders: d, id: idOf(c), schema: c.Schema, rows: newDraft[K, V](), unfit: map[K]unfitRow[V]{}}
+	l := &load[K, V]{decoders: d, id: idOf(c), schema: c.Schema, rows: newDraft[K, V](), unfit: map[K]unfitRow[V]{}, unfitKeys: map[string]error{}}
 	l.giveUp(d.fit(c))
 	return l
 }
@@ -72,12 +69,16 @@ func (l *load[K, V]) giveUp(cause error) {
 func (l *load[K, V]) empty() {
 	l.rows.clear()
 	clear(l.unfit)
+	clear(l.unfitKeys)
 }
 
 // fault returns what is wrong with the rows that it has been sent, or nil.
 func (l *load[K, V]) fault() error {
 	for _, u := range l.unfit {
 		return u.cause
+	}
+	for _, cause := range l.unfitKeys {
+		return cause
 	}
 	return l.misfit
 }
@@ -108,55 +109,65 @@ func (l *load[K, V]) apply(c *event.Change) bool {
 		l.schema = c.Schema
 		l.giveUp(l.fit(c))
 	}
-	if l.misfit != nil {
-		return true
+	// Until it is loaded, a missing row's read is yet to come, with this update in it.
+	return l.misfit != nil || l.change(c) || !l.loaded
+}
+
+// keyOf decodes a key.
+func (l *load[K, V]) keyOf(row rowstruct.Row) (key K, err error) {
+	err = l.keys.DecodeKey(&key, row)
+	return l.rows.normal(key), err
+}
+
+// change reports false for an update that leaves values out, of a row that is not there.
+func (l *load[K, V]) change(c *event.Change) bool {
+	was := rowstruct.Of(c, event.ImageKey)
+	key, keyErr := l.keyOf(was)
+	old, oldErr := key, keyErr
+	if rowkey.Moved(c) {
+		was = rowstruct.OldKey(c)
+		old, oldErr = l.keyOf(was)
 	}
-	err := l.change(c)
-	if errors.Is(err, errNoRow) {
-		return !l.loaded // its read is yet to come, with this update in it
+	switch {
+	case oldErr != nil:
+		delete(l.unfitKeys, string(was.JSON))
+		old = key
+	case keyErr != nil || c.Op == event.Delete:
+		l.remove(old)
 	}
-	l.giveUp(misfit[K]("the key", c, err))
+	switch {
+	case c.Op == event.Delete:
+	case keyErr != nil:
+		l.unfitKeys[string(c.Key)] = misfit[K]("the key", c, keyErr)
+	default:
+		return l.put(c, old, key)
+	}
 	return true
 }
 
-// change fails for a key that does not decode, and with errNoRow.
-func (l *load[K, V]) change(c *event.Change) error {
-	next := new(leaf[K, V])
-	if err := l.keys.DecodeKey(&next.key, rowstruct.Of(c, event.ImageKey)); err != nil {
-		return err
-	}
-	old := next.key
-	if rowkey.Moved(c) {
-		var moved K
-		if err := l.keys.DecodeKey(&moved, rowstruct.Row{JSON: rowkey.Old(c), Image: event.ImageBefore, Schema: c.Schema, Verbatim: c.Verbatim}); err != nil {
-			return err
-		}
-		old = moved
-	}
-	if c.Op == event.Delete {
-		l.remove(old)
-		return nil
-	}
+// put gives the row that was under old its new key and values. It reports as change does.
+func (l *load[K, V]) put(c *event.Change, old, key K) bool {
+	next := &leaf[K, V]{key: key}
 	after, held, missing := l.complete(c, old)
 	var err error
 	switch {
 	case missing == nil:
 		err = l.decoders.rows.Decode(&next.row, after)
 	case held == nil:
-		return errNoRow
+		return false
 	default:
 		err = l.decoders.rows.DecodeOver(&next.row, after, held, missing)
 	}
-	if old != next.key || err != nil {
+	if old != key || err != nil {
 		l.remove(old)
 	}
 	if err != nil {
-		l.unfit[next.key] = unfitRow[V]{misfit[V]("a row", c, err), bytes.Clone(after.JSON), held}
-		return nil
+		l.unfit[key] = unfitRow[V]{misfit[V]("a row", c, err), bytes.Clone(after.JSON), held}
+		return true
 	}
-	delete(l.unfit, next.key)
+	delete(l.unfit, key)
 	l.rows.put(next)
-	return nil
+	return true
 }
 
 // complete returns the new row of c, and the one that has the values which that lacks.

@@ -12,9 +12,10 @@ import (
 //
 // Rows are shared: do not change what one points to.
 type Rows[K comparable, V any] struct {
-	root *node[K, V]
-	len  int
-	seed maphash.Seed
+	root   *node[K, V]
+	len    int
+	seed   maphash.Seed
+	normal func(K) K
 }
 
 // A node branches on five bits of a key's hash. It has a slot for each bit in used.
@@ -51,6 +52,7 @@ func (r Rows[K, V]) Len() int { return r.len }
 // Get returns the row with a key.
 func (r Rows[K, V]) Get(key K) (row V, found bool) {
 	if r.root != nil {
+		key = r.normal(key)
 		if l := r.root.get(maphash.Comparable(r.seed, key), key); l != nil {
 			return l.row, true
 		}
@@ -106,7 +108,10 @@ type draft[K comparable, V any] struct {
 
 func newDraft[K comparable, V any]() *draft[K, V] {
 	seed := maphash.MakeSeed()
-	return &draft[K, V]{Rows: Rows[K, V]{root: new(node[K, V]), seed: seed}, hash: func(key K) uint64 { return maphash.Comparable(seed, key) }}
+	return &draft[K, V]{
+		Rows: Rows[K, V]{root: new(node[K, V]), seed: seed, normal: normalizer[K]()},
+		hash: func(key K) uint64 { return maphash.Comparable(seed, key) },
+	}
 }
 
 // publish returns the rows as they are now.

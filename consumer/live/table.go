@@ -32,8 +32,7 @@ type Config struct {
 	// Table is the table's name, such as "prices" or "public.prices". It needs a key. What
 	// counts is the name, as for a query: a table that takes it over is the one kept.
 	Table string
-	// Name is its name as a consumer. The default is live-SOURCE-TABLE. Like any consumer's,
-	// it holds the log back until Engine.RemoveConsumer.
+	// Name is its name as a consumer. The default is live-SOURCE-TABLE.
 	Name string
 }
 
@@ -42,7 +41,7 @@ type Config struct {
 //
 // V is a struct, as for package typed, with a column for every field. K is the type
 // of the key's column, or a struct with a field for each of them. A key is looked up as
-// the database spells it, whatever its collation, and a time in UTC.
+// the database spells it, whatever its collation.
 type Table[K comparable, V any] struct {
 	config Config
 	decoders[K, V]
@@ -80,26 +79,6 @@ func (t *Table[K, V]) validate() error {
 		return fmt.Errorf("%w: %s holds a pointer, so no two keys would be equal; use a string or a number", walrill.ErrInvalidOption, key)
 	}
 	return nil
-}
-
-// byValue reports whether equal values of a type are equal to ==.
-func byValue(t reflect.Type) bool {
-	switch t.Kind() {
-	case reflect.Pointer, reflect.Interface:
-		return false
-	case reflect.Array:
-		return byValue(t.Elem())
-	case reflect.Struct:
-		if t == reflect.TypeFor[time.Time]() || t.PkgPath() == "net/netip" {
-			return true
-		}
-		for f := range t.Fields() {
-			if !byValue(f.Type) {
-				return false
-			}
-		}
-	}
-	return true
 }
 
 func (t *Table[K, V]) show(v *view[K, V]) {

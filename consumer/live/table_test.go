@@ -19,11 +19,16 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/consumer/live"
+	"github.com/walrill/walrill/internal/testing/couchtest"
 	"github.com/walrill/walrill/internal/testing/pgtest"
 	"github.com/walrill/walrill/internal/testing/testenv"
+	"github.com/walrill/walrill/internal/testing/verticatest"
+	"github.com/walrill/walrill/sources"
+	"github.com/walrill/walrill/sources/couchdb"
 	"github.com/walrill/walrill/sources/mysql"
 	"github.com/walrill/walrill/sources/postgres"
 	"github.com/walrill/walrill/sources/sqlite"
+	"github.com/walrill/walrill/sources/vertica"
 )
 
 type price struct {
@@ -66,6 +71,10 @@ func TestItFollowsItsName(t *testing.T) {
 		"postgres": func(t *testing.T) (walrill.Source, func(...string)) {
 			db := pgtest.New(t)
 			return postgres.New(postgres.Config{URL: db.URL}), connect(t, "pgx", db.URL)
+		},
+		"postgres with no snapshot": func(t *testing.T) (walrill.Source, func(...string)) {
+			db := pgtest.New(t)
+			return postgres.New(postgres.Config{URL: db.URL, Snapshot: sources.SnapshotNever}), connect(t, "pgx", db.URL)
 		},
 		"mysql":   onMySQL(testenv.MySQL),
 		"mariadb": onMySQL(testenv.MariaDB),
@@ -136,6 +145,57 @@ func TestUnchangedValuesAndRowsThatDoNotFit(t *testing.T) {
 	if changes := r.eng.Stats().Sources[0].Changes - refills; changes != 6 {
 		t.Errorf("that took %d changes; want 6, and no refill", changes)
 	}
+}
+
+func TestKeys(t *testing.T) {
+	type key struct {
+		Gauge int8
+		At    sql.NullTime
+	}
+	type reading struct{ Level int }
+	db, r := pgtest.New(t), newRig(t)
+	db.Exec(`CREATE TABLE readings (gauge int, at timestamptz, level int, PRIMARY KEY (gauge, at));
+		INSERT INTO readings VALUES (1, '2024-06-01 12:00Z', 7), (300, '2024-06-01 12:00Z', 8), (400, '2024-06-01 12:00Z', 9)`)
+	r.start(shop(db))
+	readings := keep[key, reading](r, "readings")
+	expectFault(r, readings, live.ErrNotFilled, `column "gauge"`)
+	db.Exec("DELETE FROM readings WHERE gauge = 300; UPDATE readings SET gauge = 2 WHERE gauge = 400")
+	must(t, readings.Sync(r.ctx))
+	elsewhere := sql.NullTime{Time: time.Date(2024, 6, 1, 14, 0, 0, 0, time.FixedZone("", 2*3600)), Valid: true}
+	if got, _, err := readings.Get(key{2, elsewhere}); got.Level != 9 || err != nil {
+		t.Errorf("got %v, %v", got, err)
+	}
+	db.Exec("UPDATE readings SET gauge = 500 WHERE gauge = 1")
+	expectFault(r, readings, live.ErrStale, `column "gauge"`)
+	db.Exec("DELETE FROM readings")
+	expect(r, readings, "")
+}
+
+func TestOnCouchDB(t *testing.T) {
+	server, r := couchtest.Shared(t), newRig(t)
+	db := server.Create(couchtest.Name())
+	db.Put(`{"_id":"tea","cents":1}`, `{"_id":"jam","cents":2}`)
+	prices := keep[string, struct{ Cents int }](r, db.Name)
+	r.start(walrill.Capturing("shop", couchdb.New(couchdb.Config{URL: db.URL("")})))
+	expect(r, prices, "jam:{2} tea:{1}")
+	db.Put(`{"_id":"tea","cents":3,"note":"new"}`, `{"_id":"jam","_deleted":true}`, `{"_id":"oil","cents":"many"}`)
+	expectFault(r, prices, live.ErrStale, `column "cents"`)
+	db.Put(`{"_id":"oil"}`)
+	expect(r, prices, "oil:{0} tea:{3}")
+}
+
+func TestOnVertica(t *testing.T) {
+	db, r := verticatest.Any(t).Open(t), newRig(t)
+	db.Exec("CREATE TABLE $.prices (item varchar(20) PRIMARY KEY, cents int)", "INSERT INTO $.prices VALUES ('tea', 1)", "INSERT INTO $.prices VALUES ('jam', 2)", "COMMIT")
+	prices := keep[string, price](r, db.Schema+".prices")
+	r.start(walrill.Capturing("shop", vertica.New(vertica.Config{URL: db.URL(db.Addr(), ""), Tables: sources.Tables{db.Schema + ".*"}})))
+	expect(r, prices, "jam:{jam 2} tea:{tea 1}")
+	db.Exec("UPDATE $.prices SET item = 'chai' WHERE item = 'tea'", "DELETE FROM $.prices WHERE item = 'jam'", "COMMIT")
+	expect(r, prices, "chai:{chai 1}")
+	db.Exec("TRUNCATE TABLE $.prices", "INSERT INTO $.prices VALUES ('oil', 5)", "COMMIT")
+	expect(r, prices, "oil:{oil 5}")
+	db.Exec("DROP TABLE $.prices")
+	expectFault(r, prices, live.ErrStale, "no table of that name")
 }
 
 func TestWhatCannotBeFilledSaysWhy(t *testing.T) {

@@ -65,7 +65,7 @@ func run(url, dir string, listener net.Listener) error {
 	}
 	s := service{db, live.New[string, price](live.Config{Source: "shop", Table: "prices"})}
 	return eng.Run(ctx,
-		walrill.Capturing("shop", postgres.New(postgres.Config{URL: url, Tables: sources.Tables{"prices"}})),
+		walrill.Capturing("shop", postgres.New(postgres.Config{URL: url, Tables: sources.Tables{"prices"}, Snapshot: sources.SnapshotNever})),
 		s.prices,
 		walrill.Main(func(ctx context.Context) error { return s.serve(ctx, listener) }),
 	)
