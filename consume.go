@@ -47,7 +47,7 @@ func (e *Engine) consume(ctx context.Context, name string, c Consumer, opts []Co
 	}, opts)
 	config.Logger = cmp.Or(config.Logger, e.opts.Logger)
 	if d.fill = config.Fill; d.fill != nil {
-		d.fill.Ask = e.sources.Fill
+		d.fill.Ask, d.fill.Lacks = e.sources.Fill, e.sources.Lacks
 	}
 	if d.Worker, err = cdcworker.New(config); err != nil {
 		return err
@@ -196,8 +196,11 @@ func (e *Engine) handled(name string, patient bool) (at Position, here bool) {
 	if c.Resumes && !patient && c.Mode != ModeBackup && c.Mode != ModeActive && (d == nil || !d.Resumed()) {
 		return 0, false
 	}
-	if d != nil {
+	switch {
+	case d != nil:
 		return d.IfFilled(c.Position), false
+	case c.Fills: // what it had handled went with an earlier host
+		return 0, false
 	}
 	return c.Position, false
 }

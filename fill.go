@@ -19,6 +19,7 @@ import (
 //
 // The consumer gets nothing of other sources, and none of the host's own appends, since
 // it would have only a part of those. Wrap it in a wrap.Select to have fewer tables read.
+// It holds the log back only while it runs.
 //
 // A source that is down or has not started is waited for. If one has failed for good, Consume
 // returns that error, and if it does no refills, ErrSnapshotRefused. The option goes with
@@ -31,7 +32,8 @@ func FillAtStart(sources ...string) ConsumeOption {
 // WaitFilled returns once a consumer that runs with FillAtStart has handled all of its
 // sources' rows, and all that their databases held when it started. Consume need not have
 // started. If it has failed for good, WaitFilled returns that error. If a source holds
-// back one of its tables, it has the others, and the error is sources.ErrHeldBack.
+// back one of its tables, or none has a table that its selection names, it has the others,
+// and the error is sources.ErrHeldBack.
 func (e *Engine) WaitFilled(ctx context.Context, consumer string) error {
 	if err := datadir.CheckName(consumer); err != nil {
 		return err

@@ -35,7 +35,7 @@ func TestAFilledConsumerGetsOnlyItsSources(t *testing.T) {
 	appendRows(t, e, 0, 3)
 	s.serve(t, e)
 	r := new(recorder)
-	consume(t, e, "memory", wrap.Select(r, wrap.Selection{OnlyTables: sources.Tables{"a", "c", row(0).Table}}), FillAtStart("shop"))
+	consume(t, e, "memory", wrap.Select(r, wrap.Selection{OnlyTables: sources.Tables{"a", "c*", row(0).Table + "*"}}), FillAtStart("shop"))
 	must(t, e.WaitFilled(bounded(t), "memory"))
 
 	appendRows(t, e, 3, 6)
@@ -79,6 +79,47 @@ func TestAFillFollowsAnOperatorsStop(t *testing.T) {
 	wantStory(t, r.events(), "truncate a, read a, truncate a, read a")
 }
 
+func TestAFilledConsumerHoldsTheLogOnlyWhileItRuns(t *testing.T) {
+	dir, opts := t.TempDir(), Options{RetainBytes: -1}
+	e, s := open(t, dir, opts), newShop("a")
+	s.serve(t, e)
+	must(t, e.Consume(bounded(t), "memory", new(recorder), FillAtStart("shop"), UntilEnd()))
+	must(t, e.Consume(bounded(t), "changed", new(recorder), FillAtStart("shop"), UntilEnd()))
+	left := e.End()
+	appendRows(t, e, 0, 300)
+	if stats := tidy(t, e); stats.Oldest <= left || stats.Consumers[0].LagBytes > 0 {
+		t.Fatalf("they stopped at %d, and the status is %+v", left, stats)
+	}
+	wantErr(t, e.Consume(bounded(t), "changed", new(recorder), UntilEnd()), ErrTrimmed)
+	must(t, e.Close())
+
+	e = open(t, dir, opts)
+	soon, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	wantErr(t, e.Wait(soon, "memory", left), context.DeadlineExceeded)
+	s.serve(t, e)
+	stuck, release := make(chan struct{}), make(chan struct{})
+	r := new(recorder)
+	r.before = func([]Event) error {
+		select {
+		case stuck <- struct{}{}:
+			<-release
+		case <-release:
+		}
+		return nil
+	}
+	began := e.End()
+	consume(t, e, "memory", r, FillAtStart("shop"))
+	<-stuck
+	appendRows(t, e, 300, 600)
+	if oldest := tidy(t, e).Oldest; oldest > began {
+		t.Errorf("it runs from %d on, and the log starts at %d", began, oldest)
+	}
+	close(release)
+	must(t, e.WaitFilled(bounded(t), "memory"))
+	wantStory(t, r.events(), "truncate a, read a")
+}
+
 func TestAFillTellsOfItsOwnHeldTables(t *testing.T) {
 	e, s := open(t, t.TempDir(), Options{}), newShop("a")
 	s.serve(t, e)
@@ -87,6 +128,8 @@ func TestAFillTellsOfItsOwnHeldTables(t *testing.T) {
 	consume(t, e, "some", wrap.Select(new(recorder), wrap.Selection{OnlyTables: sources.Tables{"a"}}), FillAtStart("shop"))
 	wantErr(t, e.WaitFilled(bounded(t), "all"), sources.ErrHeldBack)
 	must(t, e.WaitFilled(bounded(t), "some"))
+	consume(t, e, "typo", wrap.Select(new(recorder), wrap.Selection{OnlyTables: sources.Tables{"a", "z"}}), FillAtStart("shop"))
+	wantErr(t, e.WaitFilled(bounded(t), "typo"), sources.ErrHeldBack)
 }
 
 type cursorKeeper struct{ recorder }

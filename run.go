@@ -62,7 +62,8 @@ func (t mainTask) Run(ctx context.Context, _ *Engine) error { return t(ctx) }
 //  4. The engine is closed, whatever Run returns.
 //
 // It returns what has failed, the first cause first. The end of ctx is the usual way to
-// stop, and no error. Run closes no consumer or source.
+// stop, and is an error only if a Main returns it, as one does that has left its work
+// undone. Run closes no consumer or source.
 func (e *Engine) Run(ctx context.Context, tasks ...Task) error {
 	return e.run(ctx, drainGrace, tasks)
 }
@@ -72,19 +73,26 @@ func (e *Engine) run(ctx context.Context, grace time.Duration, tasks []Task) err
 		return errors.Join(fmt.Errorf("%w: a task is nil", ErrInvalidOption), e.Close())
 	}
 	g := &group{engine: e}
-	g.hurried, g.hurry = context.WithCancel(ctx)
+	g.hurried, g.hurry = dismissable(ctx)
 	defer g.hurry()
-	g.serving, g.stop = context.WithCancel(g.hurried)
+	g.serving, g.stop = dismissable(g.hurried)
 	defer g.stop()
 	// Shutdown ends these, in its own order.
-	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	background, cancel := dismissable(context.WithoutCancel(ctx))
 	defer cancel()
 
-	// A consumer that is not yet running is not waited for, and so would miss what a short Main appends.
 	var enrolled, mains, all sync.WaitGroup
+	// The sources go first, since a consumer's masks are held against the tables of all.
+	for _, task := range tasks {
+		if t, isSource := task.(capturing); isSource {
+			all.Go(func() { g.ended(background, t.Run(background, e)) })
+			_ = e.sources.Started(g.hurried, t.name) // or else Run is about to end
+		}
+	}
+	// A consumer that is not yet running is not waited for, and so would miss what a short Main appends.
 	for _, task := range tasks {
 		switch t := task.(type) {
-		case mainTask:
+		case mainTask, capturing:
 		case consuming:
 			enrolled.Add(1)
 			done := sync.OnceFunc(enrolled.Done)
@@ -130,11 +138,20 @@ type group struct {
 	closing  bool
 }
 
+// errDismissed is the cause of a context that Run itself has ended.
+var errDismissed = fmt.Errorf("another task has ended: %w", context.Canceled)
+
+func dismissable(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	return ctx, func() { cancel(errDismissed) }
+}
+
 // ended takes the result of a task that ran under ctx.
 func (g *group) ended(ctx context.Context, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err == nil || ctx.Err() != nil && errors.Is(err, ctx.Err()) || g.closing && errors.Is(err, ErrClosed) {
+	dismissed := errors.Is(context.Cause(ctx), errDismissed) && errors.Is(err, context.Canceled)
+	if err == nil || dismissed || g.closing && errors.Is(err, ErrClosed) {
 		return
 	}
 	g.failures = append(g.failures, err)

@@ -38,12 +38,22 @@ func TestRunShutsDownInOrder(t *testing.T) {
 		// As a request in flight does, after the signal.
 		_, waitErr := e.WaitSource(bounded(t), "shop")
 		_, appendErr := e.Append(bounded(t), Change{Op: Insert, Table: "last"})
-		if err := errors.Join(waitErr, appendErr); err != nil {
-			return err
-		}
-		return ctx.Err()
+		return errors.Join(waitErr, appendErr)
 	})))
 	wantStory(t, slow.events(), "read a, insert last")
+}
+
+func TestAJobThatIsCutShortIsNotDone(t *testing.T) {
+	e := open(t, t.TempDir(), Options{})
+	soon, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	wantErr(t, e.Run(soon, Capturing("shop", sources.Func(idle)), Main(func(ctx context.Context) error {
+		_, err := e.WaitSource(ctx, "shop")
+		return err
+	})), context.DeadlineExceeded)
+
+	waits, returns := Main(func(ctx context.Context) error { return idle(ctx, nil) }), Main(func(context.Context) error { return nil })
+	must(t, open(t, t.TempDir(), Options{}).Run(bounded(t), waits, returns))
 }
 
 func TestRunEndsAtAFailure(t *testing.T) {

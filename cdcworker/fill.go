@@ -23,6 +23,8 @@ type Fill struct {
 	// Ask has a source carry out r, and returns a position past its rows. That may
 	// come with sources.ErrHeldBack.
 	Ask func(ctx context.Context, source string, r sources.Request) (event.Position, error)
+	// Lacks returns sources.ErrHeldBack for the tables that none of the sources has.
+	Lacks func(ctx context.Context, names []string, tables sources.Tables) error
 }
 
 // A fillOutcome is what the sources have answered to a turn's Fill.
@@ -51,7 +53,7 @@ func (t *turn) beginFill(ctx context.Context, steps wrapping.Steps) error {
 	}
 	err := t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) error {
 		c.Position, c.Through = event.Position(layout.End), event.Position(layout.End)
-		c.Resumes, c.Stored, c.Moved, c.Owed = false, "", false, nil
+		c.Fills, c.Resumes, c.Stored, c.Moved, c.Owed = true, false, "", false, nil
 		var record wrapping.Record
 		if c.Wrappers != nil {
 			record = *c.Wrappers
@@ -89,14 +91,17 @@ func (f *Fill) askAll(ctx context.Context, r sources.Request) (outcome fillOutco
 			defer mu.Unlock()
 			switch outcome.end = max(outcome.end, end); {
 			case errors.Is(err, sources.ErrHeldBack):
-				outcome.held = errors.Join(outcome.held, fmt.Errorf("source %q: %w", source, err))
+				outcome.held = errors.Join(outcome.held, err)
 			case err != nil && outcome.failure == nil:
-				outcome.failure = fmt.Errorf("it cannot be filled from source %q: %w", source, err)
+				outcome.failure = fmt.Errorf("it cannot be filled: %w", err)
 				cancel()
 			}
 		})
 	}
 	asking.Wait()
+	if outcome.failure == nil && outcome.held == nil {
+		outcome.held = f.Lacks(ctx, f.Sources, r.Tables)
+	}
 	return outcome
 }
 

@@ -33,7 +33,7 @@ func (t *turn) resume(ctx context.Context) error {
 		return err
 	}
 	was := t.status(0)
-	if !t.pinned || was.Moved || was.Resumes != t.resumes || t.resumes && stored != was.Stored {
+	if !t.pinned || was.Moved || was.Fills != (t.cfg.Fill != nil) || was.Resumes != t.resumes || t.resumes && stored != was.Stored {
 		err = t.pin(ctx, func(c *metastore.Consumer, layout wal.Layout) error { return t.reconcile(c, stored, layout) })
 		if errors.Is(err, wal.ErrTrimmed) && stored == "" && !t.cfg.StartChosen {
 			err = t.startAtEnd(ctx, steps, err)
@@ -100,7 +100,7 @@ func (t *turn) reconcile(c *metastore.Consumer, stored event.Cursor, layout wal.
 			return err
 		}
 	}
-	if c.Resumes, c.Moved = t.resumes, false; !t.resumes {
+	if c.Resumes, c.Moved, c.Fills = t.resumes, false, t.cfg.Fill != nil; !t.resumes {
 		return nil
 	}
 	switch {

@@ -216,7 +216,9 @@ func (s *state) hold() (uint64, error) {
 	all, err := s.consumers()
 	hold := s.statesAt
 	for _, c := range all {
-		hold = min(hold, uint64(c.Hold()))
+		if !c.Fills {
+			hold = min(hold, uint64(c.Hold()))
+		}
 	}
 	return hold, err
 }

@@ -110,7 +110,7 @@ func Set(log wal.Readable, dir datadir.Dir, name string, after event.Position) e
 			c.Wrappers.Furthest, c.Wrappers.StaleCursors = max(c.Wrappers.Furthest, c.Position), nil
 		}
 		c.Position, err = Resolve(layout, after)
-		c.Through, c.Moved, c.Error = c.Position, true, ""
+		c.Through, c.Moved, c.Fills, c.Error = c.Position, true, false, ""
 		c.Resets++
 		return *c, err
 	})

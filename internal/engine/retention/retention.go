@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/vfs"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/metastore"
@@ -136,6 +137,9 @@ func (k *Keeper) trim(ctx context.Context, excess int64) error {
 func (k *Keeper) slowest() (slowest metastore.Consumer, err error) {
 	consumers, err := metastore.Store(k.Dir).Consumers()
 	for i, c := range consumers {
+		if c.Fills && !k.Dir.Locked(c.Name, datadir.Delivery) {
+			c.Position = event.Position(k.Log.Written())
+		}
 		if i == 0 || c.Hold() < slowest.Hold() {
 			slowest = c
 		}
