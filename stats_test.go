@@ -11,6 +11,7 @@ import (
 
 	"github.com/walrill/walrill/consumer/wrap"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -99,6 +100,38 @@ func TestTableFigures(t *testing.T) {
 	do, _ = remote(t, e, "shop")
 	if do(committing()); sourceStats(e).Tables != nil || outside().Tables != nil {
 		t.Fatalf("a new source has the tables of the one removed: %+v", sourceStats(e).Tables)
+	}
+}
+
+func TestAFailedSourcesBacklogIsWatchedUntilItsRemovalOrTheClose(t *testing.T) {
+	path, broken := t.TempDir(), errors.New("broken")
+	e := open(t, path, Options{})
+	// fail returns the context of a measurement that begins after Capture has returned.
+	fail := func(name string) context.Context {
+		asked := make(chan context.Context)
+		wantErr(t, e.Capture(t.Context(), name, sources.Func(func(ctx context.Context, log sources.Log) error {
+			backlog.Watch(ctx, log.Logger(), time.Millisecond, func(ctx context.Context) (sources.Backlog, error) {
+				select {
+				case asked <- ctx:
+					<-ctx.Done()
+				case <-ctx.Done():
+				}
+				return sources.Backlog{}, ctx.Err()
+			})
+			log.ReportBacklog(sources.Backlog{Size: 9})
+			return errors.Join(committing()(ctx, log), sources.Permanent(broken))
+		})), broken)
+		return <-asked
+	}
+	removed, kept := fail("removed"), fail("kept")
+	must(t, e.RemoveSource("removed"))
+	eventually(t, "the removal ends the watch", func() bool { return removed.Err() != nil })
+	if got := sourceStats(e); got.Phase != sources.PhaseFailed || got.Backlog == nil {
+		t.Fatalf("after the failure: %+v", got)
+	}
+	must(t, e.Close())
+	if s, err := openDir(t, path).Stats(); err != nil || kept.Err() == nil || s.Sources[0].Backlog != nil {
+		t.Fatalf("after Close: %+v, %v; the watch: %v", s.Sources, err, kept.Err())
 	}
 }
 

@@ -7,7 +7,6 @@
 //	request.go   what start, pause, resume and stop do
 //	lineage.go   the former names of tables and columns
 //	ddl.go       the events about tables
-//	backlog.go   the watch on what a database keeps for its source
 //
 // # The rule for snapshots
 //

@@ -1,13 +1,12 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/walrill/walrill/internal/conn/myconn"
-	"github.com/walrill/walrill/internal/sourcekit"
+	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 )
@@ -33,20 +32,20 @@ func (q *queue) snapshots(yield func(sources.TableSnapshot) bool) {
 	}
 }
 
-// watchBacklog reports how much of the binlog lies past the position, now and until stop is called.
-func (r *run) watchBacklog(ctx context.Context) (stop func()) {
+// watchBacklog reports how much of the binlog lies past the position, from now on.
+func (r *run) watchBacklog(ctx context.Context) {
 	r.reported.Store(new(r.position.Place))
 	if b, err := readBacklog(r.conn, r.position.Place); err == nil {
 		r.log.ReportBacklog(b)
 	}
-	dialer := r.dial
-	return sourcekit.WatchBacklog(ctx, r.log, cmp.Or(r.backlogInterval, sourcekit.BacklogInterval), func(ctx context.Context) (sources.Backlog, error) {
+	dialer, reported := r.dial, r.reported // the watch outlives the run
+	backlog.Watch(ctx, r.log.Logger(), r.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
 		c, err := dialer.Dial(ctx)
 		if err != nil {
 			return sources.Backlog{}, err
 		}
 		defer c.Quit()
-		return readBacklog(c, *r.reported.Load())
+		return readBacklog(c, *reported.Load())
 	})
 }
 

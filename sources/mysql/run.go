@@ -37,7 +37,7 @@ type run struct {
 	at    binlog.Place
 	marks []mark // oldest first
 	// reported is the position as of the last report, for the goroutine that watches the backlog.
-	reported atomic.Pointer[binlog.Place]
+	reported *atomic.Pointer[binlog.Place]
 
 	tables      map[myconn.Table]*table
 	lineages    map[myconn.Table]lineage
@@ -66,7 +66,7 @@ type mark struct {
 
 func newRun(srv *server, log sources.Log) *run {
 	return &run{
-		server: srv, log: log, out: output{log: log},
+		server: srv, log: log, out: output{log: log}, reported: new(atomic.Pointer[binlog.Place]),
 		tables: map[myconn.Table]*table{}, lineages: map[myconn.Table]lineage{},
 		shadows: map[myconn.Table]*shadow{}, temporaries: map[temporary]bool{},
 		settling:   settling{doubts: map[myconn.Table]*doubt{}},
@@ -193,7 +193,7 @@ func (r *run) follow(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer r.watchBacklog(ctx)()
+	r.watchBacklog(ctx)
 	d := r.dial
 	d.SilenceTimeout = r.StallTimeout
 	// Ids that people choose are small, so a derived one has its top bit set.

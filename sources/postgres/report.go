@@ -1,11 +1,10 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
-	"github.com/walrill/walrill/internal/sourcekit"
+	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -20,15 +19,16 @@ func (s *state) snapshots(yield func(sources.TableSnapshot) bool) {
 	}
 }
 
-// watchBacklog reports the WAL that a slot holds back, now and until stop is called.
-func (s *session) watchBacklog(ctx context.Context, slot string) (stop func()) {
+// watchBacklog reports the WAL that a slot holds back, from now on.
+func (s *session) watchBacklog(ctx context.Context, slot string) {
 	if b, err := readBacklog(ctx, s.ctl, slot); err == nil {
 		s.log.ReportBacklog(b)
 	}
-	return sourcekit.WatchBacklog(ctx, s.log, cmp.Or(s.backlogInterval, sourcekit.BacklogInterval), func(ctx context.Context) (sources.Backlog, error) {
-		c, err := s.connect(ctx, plainConn)
+	settings := s.settings // the watch outlives the session
+	backlog.Watch(ctx, s.log.Logger(), s.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
+		c, err := settings.connect(ctx, plainConn)
 		if err != nil {
-			return sources.Backlog{}, err
+			return sources.Backlog{}, classify(err)
 		}
 		defer c.close()
 		return readBacklog(ctx, c, slot)
@@ -41,7 +41,7 @@ func readBacklog(ctx context.Context, c *conn, slot string) (sources.Backlog, er
 		greatest(pg_size_bytes(current_setting('max_slot_wal_keep_size')), 0) AS limit
 		FROM pg_replication_slots WHERE slot_name = $1 AND restart_lsn IS NOT NULL`, slot)
 	if err == nil && b.Unit == "" {
-		err = fmt.Errorf("slot %s is missing, or has lost its WAL", slot)
+		err = sources.Permanent(fmt.Errorf("slot %s is missing, or has lost its WAL", slot))
 	}
 	return b, err
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -40,4 +41,29 @@ func TestBacklogGrowsWhileASnapshotStandsStill(t *testing.T) {
 	if c.stop(); backlog() != nil {
 		t.Errorf("a source that nobody runs still shows %+v", backlog())
 	}
+}
+
+// Nothing reads the slot then, and it may be days until somebody acts.
+func TestBacklogGrowsAfterTheSourceHasFailedForGood(t *testing.T) {
+	db := newDatabase(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+	c := db.capture(Config{})
+	refused := errors.New("refused")
+	c.backlogInterval = 50 * time.Millisecond
+	c.beforeCommit = func(b sources.Batch) error {
+		if len(b.Changes) > 0 && b.Changes[0].Op == event.Read {
+			return sources.Permanent(refused)
+		}
+		return nil
+	}
+	if err := c.start().result(); !errors.Is(err, refused) {
+		t.Fatal(err)
+	}
+	first := c.engine.Stats().Sources[0]
+	if first.Phase != sources.PhaseFailed || first.Backlog == nil {
+		t.Fatalf("got %+v", first)
+	}
+	db.exec("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 4 << 20))")
+	eventually(t, "the WAL that was written since counts", func() bool {
+		return c.engine.Stats().Sources[0].Backlog.Size >= first.Backlog.Size+4<<20
+	})
 }

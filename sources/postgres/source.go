@@ -170,13 +170,13 @@ func (s *session) run(ctx context.Context, resuming *atomic.Bool) error {
 	first, err := s.open(ctx, srv)
 	if !s.Temporary && (err == nil || s.state.origin.MadeSlot) {
 		s.log.UsesSlot(s.slot)
-		defer s.watchBacklog(ctx, s.slot)() // a run that fails leaves its figure too
+		s.watchBacklog(ctx, s.slot) // for a run that fails too
 	}
 	if err != nil {
 		return err
 	}
 	if s.Temporary {
-		defer s.watchBacklog(ctx, first.slot)()
+		s.watchBacklog(ctx, first.slot)
 		return s.stream(ctx, first.conn, first.slot)
 	}
 	if first != nil {

@@ -55,6 +55,9 @@ func (h *Hub) forgetTrial(t *trial.Trial, name string, before *runner) {
 	if !t.Pending() {
 		return
 	}
+	if r := h.runner(name); before == nil && r != nil {
+		r.meter.Stop()
+	}
 	h.mu.Lock()
 	if h.runners[name] = before; before == nil {
 		delete(h.runners, name)

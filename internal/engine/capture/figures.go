@@ -5,20 +5,12 @@ import (
 	"iter"
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/sources"
 )
 
-// backlogKeeps is how long a report of a backlog is shown. An older one would pass for the present.
-const backlogKeeps = time.Minute
-
-func (s *session) ReportBacklog(b sources.Backlog) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.status.Backlog, s.backlogAt = &b, time.Now()
-}
+func (s *session) ReportBacklog(b sources.Backlog) { s.meter.Report(b) }
 
 func (s *session) ReportSnapshots(due iter.Seq[sources.TableSnapshot]) {
 	s.mu.Lock()

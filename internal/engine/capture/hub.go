@@ -132,8 +132,9 @@ func Published(dir datadir.Dir, hostAlive bool) ([]Status, error) {
 // halted corrects the statuses that a host left when it ended.
 func halted(statuses []Status) []Status {
 	for i := range statuses {
-		if s := &statuses[i]; s.Phase != sources.PhaseFinished && s.Phase != sources.PhaseFailed {
-			s.Phase, s.LagSeconds, s.Arriving, s.Backlog = sources.PhaseStopped, 0, 0, nil
+		s := &statuses[i]
+		if s.Backlog = nil; s.Phase != sources.PhaseFinished && s.Phase != sources.PhaseFailed {
+			s.Phase, s.LagSeconds, s.Arriving = sources.PhaseStopped, 0, 0
 		}
 	}
 	return statuses
@@ -205,6 +206,11 @@ func (h *Hub) secure(ctx context.Context, end uint64) error {
 // Close saves and closes. No source may be running.
 func (h *Hub) Close() error {
 	defer h.states.db.Close()
+	h.mu.Lock()
+	for _, r := range h.runners {
+		r.meter.Stop()
+	}
+	h.mu.Unlock()
 	return errors.Join(h.Checkpoint(), h.publish(true))
 }
 

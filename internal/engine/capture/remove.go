@@ -71,6 +71,7 @@ func (h *Hub) FinishRemovals(ctx context.Context) error {
 		}
 		h.mu.Lock()
 		if r := h.runners[name]; r != nil && r.snapshot().Phase.Ended() {
+			r.meter.Stop()
 			delete(h.runners, name)
 		}
 		h.earlier = slices.DeleteFunc(h.earlier, func(s Status) bool { return s.Name == name })

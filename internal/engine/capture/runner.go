@@ -14,6 +14,7 @@ import (
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/base/trial"
+	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
@@ -32,7 +33,8 @@ type runner struct {
 	waiting  wake.Bell
 	requests requests
 	tally    *tally.Tally
-	arriving atomic.Int64 // the changes in spools
+	meter    *backlog.Meter // handed on from runner to runner
+	arriving atomic.Int64   // the changes in spools
 
 	mayReload atomic.Bool // an operator has consented, and the source has not caught up since
 
@@ -46,14 +48,18 @@ type runner struct {
 	lag         time.Duration
 	behindSince time.Time
 
-	backlogAt time.Time     // when the status got its Backlog
-	listedIn  sources.Phase // as of the last list of snapshots
+	listedIn sources.Phase // as of the last list of snapshots
 }
 
 func newRunner(h *Hub, name string, source sources.Source, history History) *runner {
 	r := &runner{hub: h, name: name, source: source, history: history, logger: h.logger.With("source", name), waiting: wake.NewBell()}
 	r.status = Status{Name: name, Progress: sources.Progress{Phase: sources.PhaseStarting}, NoRefills: !sources.CanRefill(source)}
 	r.behindSince, r.tally = time.Now(), h.tallyOf(name)
+	if before := h.runner(name); before != nil {
+		r.meter = before.meter
+	} else {
+		r.meter = new(backlog.Meter)
+	}
 	r.mayReload.Store(h.dir.ReloadAllowed(name))
 	r.requests = requests{runner: r, bell: wake.NewBell()}
 	return r
@@ -61,7 +67,12 @@ func newRunner(h *Hub, name string, source sources.Source, history History) *run
 
 func (r *runner) run(ctx context.Context) (retrying, err error) {
 	phase := sources.PhaseStopped
-	defer func() { r.update(func() { r.status.Phase, r.lag, r.behindSince = phase, 0, time.Time{} }) }()
+	defer func() {
+		if phase != sources.PhaseFailed { // which nobody has asked for, and lets the backlog grow
+			r.meter.Stop()
+		}
+		r.update(func() { r.status.Phase, r.lag, r.behindSince = phase, 0, time.Time{} })
+	}()
 	pauses := retry.NewBackoff(retry.First, retry.Longest)
 	for n := 1; ; n++ {
 		began, changes := time.Now(), r.snapshot().Changes
@@ -93,7 +104,7 @@ func (r *runner) run(ctx context.Context) (retrying, err error) {
 
 // attempt is the nth call of the source's Run.
 func (r *runner) attempt(ctx context.Context, n int) (err error) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(backlog.With(ctx, r.meter))
 	s := &session{runner: r, number: n, ctx: ctx, offers: make(chan sources.Request)}
 	s.admission.trial = trial.From(ctx)
 	var offering sync.WaitGroup
@@ -206,9 +217,7 @@ func (r *runner) snapshot() Status {
 		lag += time.Since(r.behindSince)
 	}
 	status.LagSeconds, status.Arriving = lag.Round(time.Millisecond).Seconds(), r.arriving.Load()
-	if status.Phase.Ended() || time.Since(r.backlogAt) > backlogKeeps {
-		status.Backlog = nil
-	}
+	status.Backlog = r.meter.Last()
 	if r.paused > 0 {
 		status.Phase = sources.PhasePaused
 	}
