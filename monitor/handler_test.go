@@ -126,7 +126,7 @@ func TestThePagesTablesAreSearchedSortedAndCut(t *testing.T) {
 		"tables=2&sort=changes":           "5000 [{public.t4999} {public.t4998}]",
 		"tables=2&sort=recent&search=T12": "100 [{public.t1200} {public.t1201}]",
 		"tables=1&sort=name&search=shop":  "5000 [{public.t0000}]",
-		"tables=9&search=held":            "1 [{public.t4000}]",
+		"tables=9&search=held+back":       "1 [{public.t4000}]",
 		"tables=9&search=.*":              "0 []",
 		"tables=-1&sort=x":                "5000 []",
 	} {

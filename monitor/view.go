@@ -116,7 +116,10 @@ func newView(r health.Report, q query) view {
 	for _, t := range tables {
 		v.States[t.State]++
 	}
-	v.Tables = cut(tables, func(t health.Table) bool { return q.matches(t.Name, t.Source, string(t.State)) }, q.order(), q.limit("tables"))
+	v.Tables = cut(tables, func(t health.Table) bool {
+		// The page writes both HELD_BACK and "held back".
+		return q.matches(t.Name, t.Source, string(t.State), strings.ReplaceAll(string(t.State), "_", " "))
+	}, q.order(), q.limit("tables"))
 
 	records := health.Records(r.Stats)
 	slices.Reverse(records)
