@@ -41,13 +41,9 @@ func (s *Sink) Check(ctx context.Context) (sources.Report, error) {
 	if s.isFolder() {
 		err = writable(s.place())
 	}
-	var numbers []uint64
 	var last record
 	if err == nil {
-		numbers, err = s.ledger.list(ctx)
-	}
-	if err == nil {
-		last, err = s.ledger.read(ctx, newest(numbers))
+		last, err = s.ledger.peek(ctx)
 	}
 	if err != nil {
 		return sources.Report{}, fmt.Errorf("parquet %s: %w", s.place(), err)

@@ -151,6 +151,21 @@ func (l *ledger) list(ctx context.Context) (numbers []uint64, err error) {
 	return numbers, nil
 }
 
+// peek returns the newest record, which a writer at work may replace meanwhile.
+func (l *ledger) peek(ctx context.Context) (record, error) {
+	for missed := uint64(0); ; {
+		numbers, err := l.list(ctx)
+		if err != nil {
+			return record{}, err
+		}
+		r, err := l.read(ctx, newest(numbers))
+		if !errors.Is(err, bucket.ErrNotFound) || newest(numbers) == missed {
+			return r, err
+		}
+		missed = newest(numbers)
+	}
+}
+
 func newest(numbers []uint64) uint64 {
 	if len(numbers) == 0 {
 		return 0

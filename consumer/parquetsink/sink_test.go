@@ -356,3 +356,24 @@ func TestMistakesInTheURL(t *testing.T) {
 		}
 	}
 }
+
+// An overtaken bucket lets a writer commit before its first Get.
+type overtaken struct {
+	bucket.Bucket
+	commit func()
+}
+
+func (o overtaken) Get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, bucket.Object, error) {
+	o.commit()
+	return o.Bucket.Get(ctx, name, offset, length)
+}
+
+func TestCheckBesideAWriter(t *testing.T) {
+	writer := Config{Bucket: bucket.Dir(t.TempDir()), Name: "lake"}
+	must(t, deliver(t.Context(), writer, insert(1, "t")))
+	checker := writer
+	checker.Bucket = overtaken{writer.Bucket, sync.OnceFunc(func() { must(t, deliver(t.Context(), writer, insert(2, "t"))) })}
+	if report, err := New(checker).Check(t.Context()); err != nil || report.Err() != nil {
+		t.Errorf("check found %+v, %v", report, err)
+	}
+}

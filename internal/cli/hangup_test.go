@@ -7,11 +7,14 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/walrill/walrill"
@@ -279,6 +282,39 @@ func TestAnArchivesFollowerReloads(t *testing.T) {
 	follower.takes(config+"  b: 'file:b'", `added="consumer b"`)
 	s.awaitRows("b", 3)
 	follower.signal(syscall.SIGTERM).exits(0)
+}
+
+func TestOnlyTheTerminalsOwnSIGHUPStops(t *testing.T) {
+	for closedFor, want := range map[time.Duration]string{0: "[reload stop]", time.Hour: "[reload]"} {
+		synctest.Test(t, func(t *testing.T) {
+			var closed atomic.Bool
+			var got []string
+			signals, done := make(chan os.Signal, 1), make(chan struct{})
+			go func() {
+				defer close(done)
+				attend(signals, func() bool { return !closed.Load() }, func() { got = append(got, "reload") }, func() { got = append(got, "stop") })
+			}()
+			signals <- syscall.SIGHUP
+			time.Sleep(time.Hour)
+			closed.Store(true)
+			time.Sleep(closedFor)
+			signals <- syscall.SIGHUP
+			close(signals)
+			if <-done; fmt.Sprint(got) != want {
+				t.Errorf("a SIGHUP %s after the terminal has closed: got %v, want %s", closedFor, got, want)
+			}
+		})
+	}
+}
+
+func TestAStopDuringAReloadIsNoRefusal(t *testing.T) {
+	s := newSandbox(t)
+	host := s.serving("run", counterConfig(1, "a: 'file:a'"))
+	s.awaitRows("a", 1)
+	s.write("w.yaml", counterConfig(1, "a: 'file:a', b: 'broken://resume'"))
+	host.signal(syscall.SIGHUP).says("no route to host")
+	host.signal(syscall.SIGTERM).says("reload is given up")
+	host.exits(0)
 }
 
 func TestSIGHUPWithNoConfigFile(t *testing.T) {

@@ -51,7 +51,7 @@ func (s *Sink) Check(ctx context.Context) (report sources.Report, err error) {
 		if err == nil && t.loss != "" {
 			err = lossError(t.loss)
 		} else if err == nil {
-			err = t.begin(ctx)
+			err = t.readBase(ctx, false) // with no second look, since its writer may be at work
 		}
 		if err := t.holdFor(err, mark{}); err != nil {
 			add(sources.Problem, "", "%v", err)

@@ -1,6 +1,7 @@
 package icebergsink
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/apache/iceberg-go"
@@ -279,6 +281,27 @@ func TestCheckChangesNothing(t *testing.T) {
 	report, err = r.newSink().Check(t.Context())
 	if last := report.Findings[len(report.Findings)-1]; err != nil || last.Severity != sources.Caution || !strings.Contains(last.Text, "public.items is gone") {
 		t.Errorf("check found %+v, %v", report, err)
+	}
+}
+
+func TestCheckBesideAWriter(t *testing.T) {
+	r, table := newRig(t, ""), items()
+	r.commit(table.insert(item(0, "a")))
+	checker := r.newSink()
+	writing, stop := context.WithCancel(t.Context())
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	defer stop()
+	checking.Go(func() {
+		for writing.Err() == nil {
+			if report, err := checker.Check(t.Context()); err != nil || report.Err() != nil {
+				t.Errorf("check found %+v, %v", report, err)
+				return
+			}
+		}
+	})
+	for id := 1; id <= 20; id++ {
+		r.commit(table.insert(item(id, "a")))
 	}
 }
 

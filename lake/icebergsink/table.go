@@ -295,6 +295,13 @@ func (t *table) begin(ctx context.Context) (err error) {
 	if t.ice.Property(stateProperty) != recorded || t.ice.Metadata.LastColumnID() != lastID {
 		return fmt.Errorf("another writer has changed the cursor or the columns of %s meanwhile", t.ice.Name)
 	}
+	err = t.readBase(ctx, moved)
+	t.begun = err == nil
+	return err
+}
+
+// readBase makes sure that the table, as it was last loaded, can be committed to.
+func (t *table) readBase(ctx context.Context, moved bool) (err error) {
 	if err := t.checkFormat(); err != nil {
 		return err
 	}
@@ -309,7 +316,6 @@ func (t *table) begin(ctx context.Context) (err error) {
 			return lossError("was emptied, and not by Walrill")
 		}
 	}
-	t.begun = true
 	return nil
 }
 

@@ -63,6 +63,10 @@ func (s *supervisor) reloadBy(apply func() (change, error)) {
 	}
 	log.Info("reloading the config", "file", s.ConfigPath)
 	c, err := apply()
+	if err != nil && s.signal.Err() != nil {
+		log.Warn("the config reload is given up, since the process is stopping")
+		return
+	}
 	s.report.ReloadTime = time.Now().UTC()
 	if err != nil {
 		s.report.Refusals, s.report.Refusal = s.report.Refusals+1, excerpt(err)
@@ -218,7 +222,7 @@ func (s *supervisor) judge(tried jobs) error {
 		}
 		switch {
 		case s.signal.Err() != nil:
-			return errors.New("the process is stopping")
+			return s.signal.Err()
 		case j.failed():
 			return j.err
 		case j.running() && !isClosed(j.trial.Passed()):
