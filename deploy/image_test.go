@@ -43,18 +43,23 @@ func sharedDir(t *testing.T) string {
 	return dir
 }
 
-// buildImage runs the Dockerfile's go command. Its ENV would have every package
+// buildImage runs the Dockerfile's first RUN. Its ENV would have every package
 // compiled again, so that counts only with -long.
 func buildImage(t *testing.T) (i image) {
 	root, dockerfile := sharedDir(t), read(t, "Dockerfile")
-	script := strings.ReplaceAll(regexp.MustCompile(`(?m)^ +go .*`).FindString(dockerfile), "/image/", root+"/")
+	find := func(pattern string) string { return regexp.MustCompile(pattern).FindString(dockerfile) + "\n" }
+	script := find(`MODULE=\..*`)
 	if testenv.Rounds(0, 1) == 1 {
-		script = regexp.MustCompile(`CGO_ENABLED=.*`).FindString(dockerfile) + script
+		script += "export " + find(`CGO_ENABLED=.*`)
 	}
+	script += strings.ReplaceAll(find(`(?m)^ +go (.*\\\n)*.*`), "/image/", root+"/")
 	build := exec.CommandContext(t.Context(), "sh", "-c", script)
 	build.Dir = ".."
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	if !strings.Contains(read(t, root+"/usr/share/doc/walrill/THIRD_PARTY_LICENSES"), "==== github.com/spf13/cobra: LICENSE") {
+		t.Error("the image lacks its dependencies' licences")
 	}
 	var entrypoint []string
 	must(t, json.Unmarshal([]byte(instruction(t, "ENTRYPOINT")), &entrypoint))

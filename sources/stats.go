@@ -24,7 +24,7 @@ const (
 )
 
 // TableStats describes one table of a source. The counters start at zero with
-// each Capture, and count what has entered the log.
+// each process, and count what has entered the log.
 type TableStats struct {
 	// Name is * for the sum of the tables past a source's first 50,000.
 	Name  string     `json:"name"`
