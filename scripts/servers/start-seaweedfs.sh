@@ -20,6 +20,9 @@ s3() {
 
 ready() { [[ $(s3 PUT test) =~ 200|409 && $(s3 PUT test/ready) = 200 ]]; }
 
+# It makes these wherever TMPDIR points, and KILL leaves them. scripts/test removes them.
+printf '/tmp/seaweedfs-%s-grpc-%d.sock\n' master $((inner + 1)) volume $((inner + 3)) filer $((inner + 5)) s3 $((inner + 6)) >sockets
+
 # Without -ip it takes the machine's outward address.
 launch ready KILL "$server" server -dir="$dir/data" -ip=127.0.0.1 -ip.bind=127.0.0.1 \
 	-master.telemetry=false -master.peers=none -master.volumeSizeLimitMB=256 -volume.max=200 -volume.preStopSeconds=0 \
