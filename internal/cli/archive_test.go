@@ -5,9 +5,13 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -166,6 +170,36 @@ func TestStandbyWaitsAndSaysSo(t *testing.T) {
 	s.await("the standby delivers", func() bool { return strings.Contains(standby.stdout.String(), `{"id":4}`) })
 	s.holdsRows(standby.stdout.String(), 3, 4)
 	standby.signal(syscall.SIGTERM).exits(0)
+}
+
+func TestARunThatStartsInAnOutageWaits(t *testing.T) {
+	s := newSandbox(t)
+	archive, endpoint, _ := strings.Cut(buckettest.S3(t), "endpoint=")
+	store, err := url.Parse(endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var down atomic.Bool
+	forward := httputil.NewSingleHostReverseProxy(store)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			http.Error(w, "down for maintenance", http.StatusInsufficientStorage) // which the client does not retry itself
+		} else {
+			forward.ServeHTTP(w, r)
+		}
+	}))
+	defer front.Close()
+	run := "run --once --archive " + archive + "endpoint=" + front.URL + " --from counter://h/db?rows="
+	s.run(0, run+"2 --dir ~/d")
+
+	down.Store(true)
+	p := s.command(run + "4 --dir ~/d --listen 0").start()
+	s.fails(1, run+"4 --dir ~/new", "down for maintenance")
+	p.says("waiting for the archive's store")
+	p.answers("readyz", 503, "down for maintenance")
+	down.Store(false)
+	p.exits(0)
+	s.holdsRows(p.stdout.String(), 3, 4)
 }
 
 // A failover is pgbench, a PostgreSQL target, and machines that share an archive in S3.

@@ -4,8 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"time"
 
 	"github.com/walrill/walrill"
+	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/wal"
 )
 
 // open makes this process the writer of the data directory. With an archive that
@@ -28,12 +33,28 @@ func (r *Runner) open(ctx context.Context, server *server) (*walrill.Engine, err
 		r.Logger().Info("standing by", "archive", store.String())
 	}
 	engine, err := open(ctx, r.Dir, options)
+	for began, told := time.Now(), false; errors.Is(err, walrill.ErrArchiveUnavailable) && r.outwaits(began); told = true {
+		if !told {
+			r.Logger().Warn("waiting for the archive's store", "error", err)
+		}
+		if err = retry.Sleep(ctx, time.Second); err == nil {
+			engine, err = open(ctx, r.Dir, options)
+		}
+	}
 	if errors.Is(err, walrill.ErrArchiveBusy) {
 		return nil, fmt.Errorf("%w\nTo wait, add --standby", err)
 	} else if err == nil {
 		r.Logger().Info("this is the archive's writer", "archive", store.String(), "epoch", engine.Stats().Archive.Epoch, "position", engine.End())
 	}
 	return engine, err
+}
+
+// outwaits reports whether to sit out an outage at the start. For a directory
+// that has never had an archive, a mistyped address is the likelier cause.
+func (r *Runner) outwaits(since time.Time) bool {
+	_, err := os.Stat(filepath.Join(r.Dir, wal.TieName))
+	patience := r.Patience(nil)
+	return err == nil && (patience == 0 || time.Since(since) < patience)
 }
 
 // untilDeposed returns a context that also ends when another writer has the
