@@ -22,6 +22,7 @@ import (
 	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/option"
 	"github.com/walrill/walrill/internal/cli/pipeline"
+	"github.com/walrill/walrill/internal/conn/pgloop"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -85,7 +86,9 @@ type check struct {
 
 func checksOf(p *pipeline.Pipeline) []check {
 	var all []check
+	var known walrill.Stats
 	if p.Dir != "" {
+		known = pipeline.DirStats(p.Dir)()
 		all = append(all, check{heading: "directory " + p.Dir, run: func(context.Context) (sources.Report, error) { return checkDir(p.Dir) }})
 	}
 	if store := p.Options.Archive.Bucket; store != nil {
@@ -107,6 +110,12 @@ func checksOf(p *pipeline.Pipeline) []check {
 			add(s.Spec, s.Source)
 		} else {
 			add(s.Spec, s.Bare)
+		}
+		// Or its own slot would pass for an abandoned one, while it is not running.
+		if last, _ := pipeline.FindSourceStats(known, s.Name); last.Slot != "" {
+			c := &all[len(all)-1]
+			run := c.run
+			c.run = func(ctx context.Context) (sources.Report, error) { return run(pgloop.WithOwnSlot(ctx, last.Slot)) }
 		}
 	}
 	for _, c := range p.Consumers {

@@ -51,6 +51,16 @@ func TestRemovingASourceDropsItsSlot(t *testing.T) {
 	}
 }
 
+func TestCheckKnowsTheSlotOfASourceThatIsNotRunning(t *testing.T) {
+	s, db := newSandbox(t), pgtest.New(t)
+	db.Exec("CREATE TABLE t (id int PRIMARY KEY)")
+	s.write("w.yaml", fmt.Sprintf("dir: d\nsources: {s: %q}\nconsumers: {stdout: '-'}", db.URL))
+	s.run(0, "run --once --config ~/w.yaml")
+	slot := db.Exec("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
+	out, _ := s.run(0, "check --config ~/w.yaml")
+	s.contains(out, "ok       slot "+slot+" holds back")
+}
+
 func TestASlotStaysOnlyOnRequest(t *testing.T) {
 	s, db := newSandbox(t), pgtest.New(t)
 	db.Exec("CREATE TABLE t (id int PRIMARY KEY)")

@@ -240,7 +240,7 @@ func (src *Source) Check(ctx context.Context) (report sources.Report, err error)
 		if err != nil {
 			return err
 		}
-		if report.Findings = s.checkServer(srv, s.Slot); srv.Version < oldestVersion {
+		if report.Findings = s.checkServer(srv, cmp.Or(s.Slot, pgloop.OwnSlot(ctx))); srv.Version < oldestVersion {
 			return nil
 		}
 		cat, err := scanCatalog(ctx, c, cmp.Or(s.Publication, s.Slot), "")
