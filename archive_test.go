@@ -753,3 +753,128 @@ func TestDamageAndTheArchive(t *testing.T) {
 		wantErr(t, err, ErrCorrupt)
 	})
 }
+
+func TestOneOfSeveralStandbysTakesOver(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h, writers := s.T, s.openNew(), make(chan host, 3)
+		h.fill(t, 0, 10)
+		for range cap(writers) {
+			dir, client, opts := memoryDir(t), s.store.Client(), s.opts
+			client.SetFaults(simulatedFaults)
+			opts.Archive.Bucket = client
+			start(t, func(ctx context.Context) error {
+				e, err := Standby(ctx, dir, opts)
+				if err == nil {
+					writers <- host{e, dir, client}
+				}
+				return err
+			})
+		}
+		for n := 1; n <= cap(writers); n++ {
+			h.crash()
+			h = <-writers
+			if time.Sleep(3 * testLease); len(writers) > 0 {
+				t.Error("two have taken over")
+			}
+			h.fill(t, 10*n, 10*n+10)
+		}
+		must(t, h.Close())
+		wantRows(t, s.archivedKeys(0), 0, 40)
+	})
+}
+
+func TestARestoredCopyAndTheArchive(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h := s.T, s.openNew()
+		positions := h.fill(t, 0, 100)
+		must(t, h.Close())
+		restore := func(upTo Position) string {
+			dir := memoryDir(t)
+			_, err := s.reader().Restore(t.Context(), dir, upTo)
+			must(t, err)
+			return dir
+		}
+
+		// An earlier one cannot take the archive back, however far it has got by itself.
+		early := restore(positions[49])
+		for range 2 {
+			_, err := s.tryOpen(early, Standby)
+			wantErr(t, err, ErrWrongArchive)
+			e := open(t, early, Options{})
+			appendRows(t, e, 1000, 1100)
+			must(t, e.Close())
+		}
+
+		// One that was cut short is no directory, until it is made again.
+		cut := memoryDir(t)
+		s.store.SetFaults(simbucket.Faults{Delay: time.Second})
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			for _, err := os.Stat(filepath.Join(cut, "ARCHIVE")); err != nil; _, err = os.Stat(filepath.Join(cut, "ARCHIVE")) {
+				time.Sleep(time.Millisecond)
+			}
+			cancel()
+		}()
+		_, err := s.reader().Restore(ctx, cut, Newest)
+		wantErr(t, err, context.Canceled)
+		s.store.SetFaults(simbucket.Faults{})
+		_, err = Open(cut, Options{})
+		wantErr(t, err, ErrWrongArchive)
+		tie, err := os.ReadFile(filepath.Join(cut, "ARCHIVE"))
+		must(t, err)
+		for range 2 { // the second time it lacked only its last step
+			must(t, os.WriteFile(filepath.Join(cut, "ARCHIVE"), tie, 0o600))
+			_, err = s.reader().Restore(t.Context(), cut, Newest)
+			must(t, err)
+		}
+		s.openAt(cut).fill(t, 100, 110)
+		wantRows(t, s.archivedKeys(0), 0, 110)
+	})
+}
+
+func TestAPauseAndARemovalOutliveTheMachine(t *testing.T) {
+	atSite(t, func(s *site) {
+		s.opts.Archive.RetainFor = time.Second
+		t, h := s.T, s.openNew()
+		must(t, errors.Join(h.SetCursor("paused", 0), h.SetCursor("removed", 0), h.dir.SetPaused("paused", true)))
+		h.fill(t, 0, 500)
+		must(t, h.RemoveConsumer("removed"))
+		time.Sleep(time.Minute)
+		h.crash()
+		h = s.openNew()
+		if all := h.Stats().Consumers; len(all) != 1 || all[0].Name != "paused" || !h.dir.Paused("paused") {
+			t.Errorf("the consumers are %+v", all)
+		}
+		wantRows(t, keysOf(replayAll(t, h.Engine, 0)), 0, 500)
+	})
+}
+
+func TestADamagedCursorStaysInTheArchive(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h := s.T, s.openNew()
+		position := h.fill(t, 0, 10)[4]
+		must(t, errors.Join(h.SetCursor("c", position), h.Close()))
+		must(t, os.WriteFile(filepath.Join(h.path, datadir.Consumers, "c.status"), []byte("damage"), 0o600))
+		h = s.openAt(h.path)
+		h.fill(t, 10, 20)
+		h.crash()
+		if c := consumerStats(s.openNew().Stats(), "c"); c.Position != position {
+			t.Errorf("it came back as %+v", c)
+		}
+	})
+}
+
+func TestCheckingAMaskFetchesNoHistory(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h := s.T, s.openNew()
+		h.fill(t, 0, 1000)
+		must(t, h.Close())
+		h = s.openNew()
+		was := h.client.Counts().Received
+		masked := wrap.Select(new(recorder), wrap.Selection{SkipTables: []string{"secrets"}})
+		must(t, h.Consume(bounded(t), "c", masked, StartAt(Newest), UntilEnd()))
+		if received := h.client.Counts().Received - was; received > 100_000 {
+			t.Errorf("for a consumer at the end it fetched %d bytes", received)
+		}
+	})
+}

@@ -35,7 +35,7 @@ func openArchived(ctx context.Context, dir datadir.Dir, opts Options, standby bo
 		}
 		err = w.Start(ctx, archive.Host{
 			Log: e.log, SegmentSize: opts.SegmentSize,
-			States: e.sources.States, Drops: e.sources.Drops, Appended: e.appended.Load, OnDeposed: e.depose,
+			States: e.sources.States, Appended: e.appended.Load, OnDeposed: e.depose,
 		})
 		if err != nil {
 			_ = e.Close() // it fails for the same reason

@@ -60,6 +60,7 @@ type succession struct {
 	machines  int
 	producers uint32
 	recorded  Position
+	inherited uint64 // the archive's end when the last writer took over
 
 	mu     sync.Mutex
 	stored Cursor // at the exactly-once target
@@ -188,7 +189,7 @@ func (s *succession) begin(m *machine, trusted bool) *reign {
 			_ = e.Close()
 		}
 	}
-	r.epoch = r.e.archive.Epoch()
+	r.epoch, s.inherited = r.e.archive.Epoch(), r.e.log.Kept()
 	s.history.TookOver(r.epoch, trusted, "plain")
 	if s.producers == 0 {
 		must(s.t, errors.Join(r.e.SetCursor("plain", 0), r.e.SetCursor("exact", 0)))
@@ -380,6 +381,9 @@ func (r *reign) comeBack(thaw func()) {
 	case <-r.e.Deposed():
 	case <-time.After(20 * simulatedLease):
 		r.t.Error("the old writer never learned that it is deposed")
+	}
+	if kept := r.e.log.Kept(); kept > r.inherited {
+		r.t.Errorf("the old writer takes all up to %d for archived, and the next took over at %d", kept, r.inherited)
 	}
 	_, err := r.e.Append(r.ctx, id.Changes()...)
 	if closeErr := r.stop(); !errors.Is(err, ErrDeposed) || !errors.Is(closeErr, ErrDeposed) {

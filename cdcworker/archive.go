@@ -16,10 +16,19 @@ type guard struct {
 	settle func() error
 }
 
-func newGuard(ctx context.Context, log wal.Readable, role Role) guard {
+func newGuard(ctx context.Context, log wal.Readable, c *Config) guard {
 	g := guard{admit: func() error { return log.Admit(ctx) }, settle: func() error { return log.Settle(ctx) }}
-	if _, beside := log.(*wal.View); beside && role == RoleFollower {
+	switch v, beside := log.(*wal.View); {
+	case beside && c.Role == RoleFollower:
 		g.admit = func() error { return nil } // no host runs it, here or anywhere
+	case beside:
+		g.admit = func() error {
+			if v.Leased() {
+				return nil
+			}
+			c.Logger.Warn("the host's lease on its archive has lapsed, so another machine may be delivering; waiting for the host")
+			return v.Admit(ctx)
+		}
 	}
 	return g
 }

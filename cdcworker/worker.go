@@ -89,7 +89,7 @@ func (w *Worker) Run(ctx context.Context, log wal.Readable) error {
 	if _, writes := log.(*wal.Log); writes != (w.cfg.Role == RoleHost) {
 		return fmt.Errorf("%w: a host runs on a wal.Log, and any other role on a wal.View", ErrInvalidOption)
 	}
-	w.trial, w.guard = trial.From(ctx), newGuard(running, log, w.cfg.Role)
+	w.trial, w.guard = trial.From(ctx), newGuard(running, log, &w.cfg)
 	defer w.heedDismissal(ctx)()
 	err := w.run(running)
 	if ctx.Err() == nil && running.Err() != nil {

@@ -100,7 +100,15 @@ func (t *turn) tryWrappers(ctx context.Context, was wrapping.Record, steps wrapp
 	}
 	var shapes wrapping.Shapes
 	comparison, complete := wrapping.Compare(was.Steps, steps), event.Position(layout.Trimmed) <= was.From
-	for e, err := range Read(ctx, t.log, event.Oldest, Reading{SchemaChanges: t.feed.schemas, consumer: t.cfg.Name, passGaps: true}) {
+	// Of what only an archive has, which may be days' worth, it reads what bears on this consumer.
+	from := min(event.Position(layout.Local), position)
+	if compares {
+		from = min(from, was.From)
+	}
+	if from <= event.Position(layout.Trimmed) {
+		from = event.Oldest
+	}
+	for e, err := range Read(ctx, t.log, from, Reading{SchemaChanges: t.feed.schemas, consumer: t.cfg.Name, passGaps: true}) {
 		if errors.Is(err, wal.ErrUnavailable) {
 			return nil, err
 		}

@@ -250,6 +250,12 @@ func (v *View) until(ctx context.Context, open func(*Gate) bool) error {
 	}
 }
 
+// Leased is [Log.Leased]. It is false if that cannot be told.
+func (v *View) Leased() bool {
+	g, gated, err := v.Gate()
+	return err == nil && (!gated || g.leased())
+}
+
 // Admit implements Readable.
 func (v *View) Admit(ctx context.Context) error { return v.until(ctx, (*Gate).leased) }
 

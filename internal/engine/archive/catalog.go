@@ -61,6 +61,15 @@ type picture struct {
 
 func (p *picture) empty() bool { return p.Seq == 0 }
 
+// kept returns the end of what a restore would have, which is nothing before the
+// first upload is complete.
+func (p *picture) kept() uint64 {
+	if !p.whole {
+		return p.Oldest
+	}
+	return p.End
+}
+
 // leadsTo reports whether e is the next entry. One that was made under the name
 // of a deleted one is not, or else what follows it is not.
 func (p *picture) leadsTo(e *object) bool {

@@ -16,6 +16,7 @@
 //	catalog.go  what the archive holds now; history.go, what it held
 //	claim.go    becoming the writer; lease.go, staying it
 //	writer.go   the host's side: it ships the log and moves its gate
+//	round.go    what goes into the next entry
 //	upload.go   frames into objects; files.go, the directory's small files
 //	tidy.go     merging, and deleting what is merged or has expired
 //	open.go     what a directory is to an archive; restore.go, making one

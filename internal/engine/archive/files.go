@@ -66,6 +66,16 @@ type scanner struct {
 	shipped map[string]file // nil at first
 }
 
+// newScanner starts from what the archive has, so that a cursor which cannot be read
+// stays there.
+func newScanner(dir datadir.Dir, archived map[string][]byte) scanner {
+	s := scanner{dir: dir, last: map[string]file{}}
+	for name, content := range archived {
+		s.last[name] = file{content: content, gist: content}
+	}
+	return s
+}
+
 // scan reads what has changed. A consumer posts its orders before it clears them,
 // and is marked unfilled before an order is dropped, so in this order none is missed.
 func (s *scanner) scan() error {

@@ -114,7 +114,7 @@ func (o *opener) open(ctx context.Context, standby bool, start func(*Writer) err
 		lock.Unlock()
 		return err
 	}
-	w := &Writer{lease: l, lock: lock, files: scanner{dir: o.dir}, closing: make(chan struct{})}
+	w := &Writer{lease: l, lock: lock, files: newScanner(o.dir, o.picture().files), closing: make(chan struct{})}
 	if o.tie.Restoring {
 		err = o.replace(ctx)
 	}

@@ -54,7 +54,7 @@ func Restore(ctx context.Context, dir datadir.Dir, c Config, upTo event.Position
 	}
 	defer lock.Unlock()
 	t, _, err := loadTie(dir)
-	if _, statErr := dir.FS().Stat(dir.Path(identityFile)); statErr == nil || t.Archive != "" || err != nil {
+	if _, statErr := dir.FS().Stat(dir.Path(identityFile)); statErr == nil && !t.Restoring || t.Archive != "" || err != nil {
 		return 0, fmt.Errorf("%s: %w to restore into: it holds one already; give a new or empty directory", dir.Path(), wal.ErrNotLog)
 	}
 	if err := (tie{Restoring: true}).save(dir); err != nil {
@@ -116,7 +116,10 @@ func (c *catalog) stateAt(ctx context.Context, position uint64) (s state, err er
 			changes[i].States = nil
 		}
 	}
-	if s = s.with(changes...); !s.whole || s.statesAt < p.Oldest {
+	if s = s.with(changes...); !s.whole && p.Oldest == 0 {
+		return state{files: p.files}, nil // within the first upload, whose frames have every state
+	}
+	if !s.whole || s.statesAt < p.Oldest {
 		err = fmt.Errorf("%w: the archive no longer has the sources' states as of position %d; give a later one", wal.ErrTrimmed, position)
 	}
 	return s, err

@@ -191,9 +191,6 @@ func (h *Hub) States() (metastore.States, uint64, error) {
 	return states, uint64(through), err
 }
 
-// Drops counts the states that have been dropped from it.
-func (h *Hub) Drops() uint64 { return h.states.drops.Load() }
-
 // secure waits until a source may act on its database as if the log up to end were
 // kept for good, and by this writer.
 func (h *Hub) secure(ctx context.Context, end uint64) error {

@@ -76,7 +76,7 @@ func (h *Hub) FinishRemovals(ctx context.Context) error {
 		}
 		h.earlier = slices.DeleteFunc(h.earlier, func(s Status) bool { return s.Name == name })
 		h.mu.Unlock()
-		if err := errors.Join(h.forgetTables(name), h.Publish()); err != nil {
+		if err := errors.Join(h.forgetTables(name), h.Publish(), h.dir.NoteRemoval()); err != nil {
 			return err
 		}
 		if err := h.dir.EndRemoval(name); err != nil {

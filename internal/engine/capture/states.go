@@ -36,7 +36,6 @@ type states struct {
 	saving sync.Mutex
 	failed metastore.States // what the last checkpoint could not save
 	saved  atomic.Uint64
-	drops  atomic.Uint64
 }
 
 type stateChange struct {
@@ -184,7 +183,6 @@ func (s *states) drop(ctx context.Context, source string) error {
 	if err := s.db.Save(metastore.States{source: nil}, event.Position(s.saved.Load())); err != nil {
 		return err
 	}
-	s.drops.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.current, source)

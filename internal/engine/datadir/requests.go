@@ -16,6 +16,7 @@ const (
 	stopMagic    format.Magic = "WALRSTP\n"
 	requestMagic format.Magic = "WALRREQ\n"
 	removalMagic format.Magic = "WALRRMV\n"
+	droppedMagic format.Magic = "WALRDRP\n"
 	formerMagic  format.Magic = "WALRFMR\n"
 	reloadMagic  format.Magic = "WALRRLD\n"
 
@@ -84,6 +85,15 @@ func (d Dir) PostRemoval(source string) error {
 
 // Removals returns the sources whose states the host has yet to drop.
 func (d Dir) Removals() ([]string, error) { return d.Names(Sources, removalSuffix) }
+
+// LastRemoval is the path of a file that changes whenever a source's state has been
+// dropped, which no frame tells an archive.
+const LastRemoval = Sources + "/dropped"
+
+// NoteRemoval changes that file.
+func (d Dir) NoteRemoval() error {
+	return format.Save(d.fs, d.Path(LastRemoval), droppedMagic, rand.Uint64())
+}
 
 // EndRemoval makes sure, durably, that no removal of the source is asked for.
 func (d Dir) EndRemoval(source string) error { return d.Remove(Sources, source+removalSuffix) }
