@@ -68,7 +68,7 @@ func TestWhatEncodingJSONDecodes(t *testing.T) {
 		private
 		Name    string `json:"title"`
 		Hidden  string `json:"-"`
-		Dash    string `json:"-,"`
+		Dash    string `json:"-,"` //nolint:staticcheck // the form that encoding/json documents
 		N       int64  `json:"n,string"`
 		Quoted  string `json:",string"`
 		Total   json.Number

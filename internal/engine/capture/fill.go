@@ -104,11 +104,12 @@ func (h *Hub) Obstacle(name string) error {
 	if r == nil {
 		return errors.New("no Capture of that name has started")
 	}
-	switch s := r.snapshot(); {
-	case s.Phase == sources.PhaseStopped || s.Phase == sources.PhaseFinished:
+	switch s := r.snapshot(); s.Phase {
+	case sources.PhaseStopped, sources.PhaseFinished:
 		return errors.New("its Capture has ended")
-	case s.Phase == sources.PhasePaused:
+	case sources.PhasePaused:
 		return errors.New(s.LastError)
+	default:
+		return h.Failure(name)
 	}
-	return h.Failure(name)
 }
