@@ -878,3 +878,36 @@ func TestCheckingAMaskFetchesNoHistory(t *testing.T) {
 		}
 	})
 }
+
+func TestAnArchiveThatWentBackReplacesNothing(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h, right, old := s.T, s.openNew(), s.store, simbucket.New(2)
+		h.fill(t, 0, 10)
+		must(t, h.Close())
+		for _, name := range s.objects("") {
+			body, _, err := right.Get(t.Context(), name, 0, -1)
+			must(t, err)
+			content, err := io.ReadAll(body)
+			must(t, errors.Join(err, old.Create(t.Context(), name, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))))))
+		}
+		dir := h.path
+		h = s.openAt(dir)
+		h.fill(t, 10, 20)
+		must(t, h.Close())
+
+		s.store = old
+		_, err := s.tryOpen(dir, Standby)
+		wantErr(t, err, ErrWrongArchive)
+		h = s.openNew() // and once it has gone further, in its own way
+		h.fill(t, 1000, 1100)
+		must(t, h.Close())
+		_, err = s.tryOpen(dir, Standby)
+		wantErr(t, err, ErrWrongArchive)
+
+		s.store = right
+		events, err := collect(openDir(t, dir).Replay(t.Context(), 0))
+		must(t, err)
+		wantRows(t, keysOf(events), 0, 20)
+		s.openAt(dir)
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/walrill/walrill/bucket"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/base/vfs"
 	"github.com/walrill/walrill/internal/engine/datadir"
@@ -108,7 +109,8 @@ func (o *opener) open(ctx context.Context, standby bool, start func(*Writer) err
 	}
 	var l *lease
 	if o.tie, _, err = loadTie(o.dir); err == nil {
-		l, err = (&contender{catalog: o.catalog, standby: standby, vet: o.vet, prepare: o.prepare}).acquire(ctx)
+		vet := func(p *picture) (bool, error) { return o.vet(ctx, p) }
+		l, err = (&contender{catalog: o.catalog, standby: standby, vet: vet, prepare: o.prepare}).acquire(ctx)
 	}
 	if err != nil {
 		lock.Unlock()
@@ -150,9 +152,44 @@ type kinship struct {
 	restore bool
 }
 
-func (o *opener) vet(p *picture) (dead bool, err error) {
+func (o *opener) vet(ctx context.Context, p *picture) (dead bool, err error) {
 	k, err := o.judge(p)
+	if err == nil && k.restore && k.local != nil {
+		err = o.vetReplacement(ctx, p, k.local)
+	}
 	return k.ours, err
+}
+
+// vetReplacement refuses an archive that lacks what the directory saw archived, as
+// does an old copy of the bucket. The directory may then be all that has it.
+func (o *opener) vetReplacement(ctx context.Context, p *picture, local *wal.Layout) error {
+	v, err := wal.OpenView(logDir(o.dir))
+	if err != nil {
+		return err
+	}
+	defer v.Close()
+	gate, _, err := v.Gate()
+	kept := max(min(gate.Kept, local.End), local.Trimmed) // nothing else is ever trimmed
+	if err != nil || kept <= p.Oldest {
+		return err
+	}
+	if kept <= p.End {
+		_, pieces, err := o.locate(ctx, kept-1)
+		if errors.Is(err, bucket.ErrNotFound) {
+			return nil // it has just expired
+		} else if err != nil {
+			return err
+		}
+		run := ""
+		if len(pieces) > 0 && pieces[0].From < kept {
+			run = pieces[0].RunName()
+		}
+		if verdict, err := v.Recognize(run, kept); err != nil || verdict == wal.Known {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %s lacks what %s has archived up to position %d, as an old copy of its archive would; give the right one or, to start a new archive, delete %s and give an empty one",
+		ErrWrong, o.Bucket, o.dir.Path(), kept, o.dir.Path(wal.TieName))
 }
 
 func (o *opener) judge(p *picture) (k kinship, err error) {
