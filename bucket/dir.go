@@ -34,9 +34,10 @@ const (
 func Dir(path string) Bucket { return &dir{root: filepath.Clean(path)} }
 
 type dir struct {
-	root  string
-	seen  atomic.Bool // the root has existed
-	swept sync.Once
+	root    string
+	seen    atomic.Bool  // the root has existed
+	swept   atomic.Int64 // when drafts were last looked at, in Unix seconds
+	durable sync.Map     // the folders whose own names are known to be synced
 }
 
 func (d *dir) String() string { return "file:" + d.root }
@@ -81,6 +82,9 @@ func (d *dir) Create(ctx context.Context, name string, content *io.SectionReader
 	if err := d.share(draft, folder); err != nil {
 		return explain(err)
 	}
+	if err := d.anchor(folder); err != nil {
+		return explain(err)
+	}
 	err = os.Link(draft, path)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return explain(err)
@@ -93,6 +97,20 @@ func (d *dir) Create(ctx context.Context, name string, content *io.SectionReader
 		return fmt.Errorf("%s: %w", path, ErrExists)
 	}
 	return nil
+}
+
+// anchor syncs the names of the folders between the root and an object. Whoever made one
+// may have been killed before that, or may not have got that far yet.
+func (d *dir) anchor(folder string) error {
+	if _, known := d.durable.Load(folder); known || folder == d.root {
+		return nil
+	}
+	parent := filepath.Dir(folder)
+	err := errors.Join(d.anchor(parent), vfs.OS{}.SyncDir(parent))
+	if err == nil {
+		d.durable.Store(folder, true)
+	}
+	return err
 }
 
 // share makes folder, and lets the group read it and the draft if it may read the root.
@@ -114,7 +132,10 @@ func (d *dir) draft(content *io.SectionReader) (path string, err error) {
 		return "", err
 	}
 	d.seen.Store(true)
-	d.swept.Do(func() { sweep(folder) })
+	if now := time.Now(); now.Sub(time.Unix(d.swept.Load(), 0)) > abandoned {
+		d.swept.Store(now.Unix())
+		sweep(folder)
+	}
 	f, err := os.CreateTemp(folder, "")
 	if err != nil {
 		return "", err

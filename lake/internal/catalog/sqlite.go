@@ -85,6 +85,9 @@ func (c *sqlite) connect(ctx context.Context, create bool) error {
 	if err != nil {
 		return errors.Join(sqlitedb.Explain(file, err), db.Close())
 	}
+	// A writer that was killed may have removed its journal, and not synced that. Then a
+	// power cut would undo a commit that this connection has reported.
+	_ = vfs.OS{}.SyncDir(c.dir) // a read-only mount may refuse
 	c.db = &db
 	return nil
 }
