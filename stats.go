@@ -120,6 +120,8 @@ type ConsumerStats struct {
 	Held      []TableNote `json:"held,omitempty"`
 	Reloading []TableNote `json:"reloading,omitempty"`
 	Parked    []TableNote `json:"parked,omitempty"`
+	// Untended tables are up to date, but their compaction or cleanup has failed.
+	Untended []TableNote `json:"untended,omitempty"`
 	// Awaits lists the sources that have yet to take on a refill for it.
 	Awaits []string `json:"awaits,omitempty"`
 
@@ -286,7 +288,8 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 			Hosted: here[c.Name] || dir.Hosted(c.Name), OnlineStopped: dir.OnlineStopped(c.Name), Paused: dir.Paused(c.Name),
 			Error: c.Error, LastError: c.LastError, LastErrorTime: c.LastErrorTime, GatherSeconds: c.Gathers.Seconds(),
 			Events: c.Events, Retries: c.Retries, ModeChanges: c.ModeChanges, Refills: c.Refills, Records: slices.Clone(c.Records),
-			Held: newTableNotes(c.Tables.Held), Reloading: newTableNotes(c.Tables.Reloading), Parked: newTableNotes(c.Tables.Parked), Awaits: awaited[c.Name],
+			Held: newTableNotes(c.Tables.Held), Reloading: newTableNotes(c.Tables.Reloading), Parked: newTableNotes(c.Tables.Parked),
+			Untended: newTableNotes(c.Tables.Untended), Awaits: awaited[c.Name],
 		}
 		if cause := dir.Unfilled(c.Name); cause != "" {
 			stats.Held = append(stats.Held, TableNote{"*", cause})

@@ -37,7 +37,7 @@ type deliverer struct {
 }
 
 func (d *deliverer) Report(r contract.TableReport) {
-	r = contract.TableReport{Held: slices.Clone(r.Held), Reloading: slices.Clone(r.Reloading), Parked: slices.Clone(r.Parked)}
+	r = contract.TableReport{Held: slices.Clone(r.Held), Reloading: slices.Clone(r.Reloading), Parked: slices.Clone(r.Parked), Untended: slices.Clone(r.Untended)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.t.mu.Lock()

@@ -155,6 +155,7 @@ func collectConsumer(m scope, c walrill.ConsumerStats) {
 	m.gauge("tables_held", "Tables that the destination does not keep up to date until somebody acts.", float64(len(c.Held)))
 	m.gauge("tables_reloading", "Tables that show their old rows until the new ones are all there.", float64(len(c.Reloading)))
 	m.gauge("tables_parked", "Tables and columns that were dropped at the source, and are kept aside.", float64(len(c.Parked)))
+	m.gauge("tables_untended", "Tables that are up to date, but whose compaction or cleanup has failed.", float64(len(c.Untended)))
 	m.histogram("delivery_seconds", "Time from a batch's first append to the end of its delivery.", c.Delivery, c.Delivery.Bound)
 	m.histogram("end_to_end_seconds", "Time from the source's commit to the destination's.", walrill.Latency(c.EndToEnd), c.EndToEnd.Bound)
 }

@@ -43,7 +43,7 @@ type verification struct {
 	asJSON   bool
 
 	mirror  mirror          // while it is open
-	audit   sqlsink.Audit   // of the last run, if the target is SQL
+	audit   sqlsink.Audit   // of the last run, if the target is SQL or Iceberg
 	results []verify.Result // of the last run
 }
 
@@ -237,7 +237,7 @@ func (v *verification) renamed(ctx context.Context, tables []sources.Table) ([]s
 	return seen, names, err
 }
 
-// auditTarget adds to the pairs what a SQL target's state says of them, and returns
+// auditTarget adds to the pairs what a target's state says of them, and returns
 // the tables that only the target has.
 func (v *verification) auditTarget(ctx context.Context, target sources.Scanner, pairs []verify.Pair) (others []verify.Result, err error) {
 	auditor, ok := target.(sqlsink.Auditor)

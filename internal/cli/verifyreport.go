@@ -26,8 +26,12 @@ func (v *verification) options() verify.Options {
 			shown = time.Now()
 		}
 	}
+	wait := v.wait
+	if wait > 0 {
+		wait += v.audit.Gathers
+	}
 	return verify.Options{
-		Examples: v.examples, Wait: v.wait,
+		Examples: v.examples, Wait: wait,
 		OnRow: func(table string) {
 			if table != reading {
 				reading, rows = table, 0

@@ -7,6 +7,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/consumer/consumertest"
+	"github.com/walrill/walrill/internal/testing/simbucket"
 	"github.com/walrill/walrill/internal/testing/testenv"
 )
 
@@ -17,8 +18,13 @@ func TestContract(t *testing.T) {
 	consumertest.Run(t, consumertest.Suite{
 		ExactlyOnce: true, Fences: true, KeylessTable: "public.history", Transactions: 25, Rounds: testenv.Rounds(1, 10),
 		Open: func(t *testing.T) consumertest.Target {
-			r := newRig(t, "")
+			r, files := newRig(t, ""), simbucket.New(1)
+			r.files = files
 			return consumertest.Target{
+				Outage: func() (restore func()) {
+					files.SetFaults(simbucket.Outage)
+					return func() { files.SetFaults(simbucket.Faults{}) }
+				},
 				New: func() consumer.Consumer { return r.newSink() },
 				Rows: func(table string) (rows [][]byte, _ error) {
 					found, err := r.scan(table)

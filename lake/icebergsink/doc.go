@@ -21,8 +21,9 @@
 //	layout.go     a shape's rows and keys, as Parquet values
 //	conform.go    documents and a host's rows, brought into a shape
 //	buffer.go     changes in memory; spill.go, their net effect on the files
-//	files.go      data files with their indexes, and compaction
-//	check.go      check; mirror.go, the tables read back for verify
+//	files.go      data files with their indexes
+//	upkeep.go     compaction and cleanup, and their failures
+//	check.go      check; mirror.go and audit.go, the tables read back for verify
 //
 // # Invariants
 //

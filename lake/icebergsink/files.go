@@ -3,9 +3,7 @@ package icebergsink
 import (
 	"context"
 	"fmt"
-	"maps"
 	"path/filepath"
-	"slices"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/lake/internal/icetable"
@@ -149,47 +147,4 @@ func (l *layout) scan(ctx context.Context, ice *icetable.Table, files []*icetabl
 		}
 	}
 	return nil
-}
-
-// tend follows a commit. It compacts, and deletes the files and indexes that nothing needs.
-func (t *table) tend(ctx context.Context) error {
-	if t.content == nil { // it is held
-		t.untended = false
-		return nil
-	}
-	files := t.content.Untidy()
-	if t.state.Hiding {
-		files = slices.Clone(t.content.Files)
-	}
-	if len(files) > 0 {
-		if err := t.compact(ctx, files); err != nil {
-			return fmt.Errorf("compacting %s: %w", t.Name, err)
-		}
-	}
-	t.untended = false
-	keep := map[string]bool{}
-	for _, f := range t.content.Files {
-		keep[t.indexName(f)] = !t.Dropped
-	}
-	maps.DeleteFunc(t.indexes, func(name string, _ *keyindex.Index) bool { return !keep[name] })
-	if err := t.indexDir().Prune(keep); err != nil {
-		return err
-	}
-	return t.ice.Sweep(ctx)
-}
-
-func (t *table) compact(ctx context.Context, files []*icetable.DataFile) error {
-	l := t.currentLayout()
-	err := l.scan(ctx, t.ice, files, func() error {
-		if len(l.Key) == 0 {
-			return t.writeRow(ctx, keyindex.Key{})
-		}
-		return t.writeRow(ctx, l.keyOfWhole())
-	})
-	if err != nil {
-		return err
-	}
-	t.content.Remove(files)
-	t.state.Hiding = false
-	return t.commitFiles(ctx, true)
 }

@@ -40,6 +40,9 @@ type inventory struct {
 // An entry is a source's table, as of the inventory's cursor.
 type entry struct {
 	origin
+	// Bare is its name with no namespace, if its source says that.
+	Bare string `json:"bare,omitempty"`
+
 	UUID string       `json:"uuid,omitempty"` // of its copy, once it has had one
 	Name catalog.Name `json:"name"`           // that the copy has, unless a rename was cut short
 	Want catalog.Name `json:"want"`           // that it should have
@@ -113,11 +116,13 @@ func (m mark) covers(e *event.Event) bool {
 
 var notPlain = regexp.MustCompile(`[^a-z0-9_]`)
 
-// inventoryName has only what any catalog takes, and differs for each consumer.
-func (s *settings) inventoryName() catalog.Name {
-	name := notPlain.ReplaceAllString(s.Name, "_")
-	if name != s.Name {
-		name += "_" + digest(s.Name)
+func (s *settings) inventoryName() catalog.Name { return s.inventoryOf(s.Name) }
+
+// inventoryOf returns a name that any catalog takes, and that differs for each consumer.
+func (s *settings) inventoryOf(consumer string) catalog.Name {
+	name := notPlain.ReplaceAllString(consumer, "_")
+	if name != consumer {
+		name += "_" + digest(consumer)
 	}
 	return catalog.Name{Namespace: cmp.Or(s.Namespace, "walrill"), Table: "walrill_cursor_" + name}
 }

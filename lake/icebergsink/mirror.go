@@ -18,17 +18,18 @@ import (
 // see them, under the source's names and with documents whole. It lists only those that
 // Walrill has made, and changes nothing. It uses the sink's catalog, which Close ends.
 func (s *Sink) Mirror(source string, tables []sources.Table, _ sqlsink.Opener) (sources.Scanner, error) {
-	return &mirror{s, source, tables}, explain(context.Background(), s.invalid)
+	return &mirror{sink: s, source: source, tables: tables, copies: map[string]*state{}}, explain(context.Background(), s.invalid)
 }
 
 type mirror struct {
 	sink   *Sink
 	source string
 	tables []sources.Table
+	copies map[string]*state // of those that Tables has found
 }
 
-// load returns no shape if there is no copy.
-func (m *mirror) load(ctx context.Context, t sources.Table) (*icetable.Table, *shape, error) {
+// load returns no state if there is no copy.
+func (m *mirror) load(ctx context.Context, t sources.Table) (*icetable.Table, *state, error) {
 	if err := m.sink.connect(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -45,18 +46,19 @@ func (m *mirror) load(ctx context.Context, t sources.Table) (*icetable.Table, *s
 	if !st.Shape.matches(ice.Metadata.CurrentSchema()) {
 		return nil, nil, fmt.Errorf("the columns of %s were changed, and not by Walrill", ice.Name)
 	}
-	return ice, st.Shape, nil
+	return ice, &st, nil
 }
 
 func (m *mirror) Tables(ctx context.Context) (found []sources.Table, err error) {
 	for _, t := range m.tables {
-		_, sh, err := m.load(ctx, t)
+		_, st, err := m.load(ctx, t)
 		if err != nil {
 			return nil, explain(ctx, err)
-		} else if sh == nil {
+		} else if st == nil {
 			continue
 		}
-		if t.Schema != nil && !sh.Document {
+		m.copies[t.Name] = st
+		if sh := st.Shape; t.Schema != nil && !sh.Document {
 			t.Schema = t.Schema.Clone()
 			t.Schema.Columns = slices.DeleteFunc(t.Schema.Columns, func(source event.Column) bool {
 				return !slices.ContainsFunc(sh.Columns, func(c column) bool { return c.Name == source.Name })
@@ -72,15 +74,15 @@ func (m *mirror) Scan(ctx context.Context, table string, row func(*event.Change)
 	if i < 0 {
 		return fmt.Errorf("table %q is not one of the source's", table)
 	}
-	ice, sh, err := m.load(ctx, m.tables[i])
-	if err != nil || sh == nil {
+	ice, st, err := m.load(ctx, m.tables[i])
+	if err != nil || st == nil {
 		return explain(ctx, err)
 	}
 	content, err := ice.Read(ctx, icetable.Main)
 	if err != nil {
 		return explain(ctx, err)
 	}
-	l := newLayout(sh)
+	l := newLayout(st.Shape)
 	key := l.keyColumns()
 	var after []byte
 	return l.scan(ctx, ice, content.Files, func() (err error) {
@@ -88,7 +90,7 @@ func (m *mirror) Scan(ctx context.Context, table string, row func(*event.Change)
 		if after, c.Verbatim, err = l.whole.codec.Encode(after[:0], l.whole.row); err != nil {
 			return err
 		}
-		if c.After, c.Key = after, (image{}).filled(key, image{json: after}).json; sh.Document {
+		if c.After, c.Key = after, (image{}).filled(key, image{json: after}).json; l.Document {
 			c.After, c.Verbatim = rowkey.Field(after, []byte(sqlsink.DocumentColumn)), nil
 		}
 		return row(&c)

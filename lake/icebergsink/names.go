@@ -64,7 +64,7 @@ func (s *session) provide(ctx context.Context, t *table, e *event.Event) error {
 		// Its holder is to be parked or renamed. After a crash, this name is found again.
 		name.Table = "walrill_moving_" + digest(t.origin, e.History.Log(), e.Position)
 	}
-	fresh := state{Version: formatVersion, Origin: t.origin, Log: e.History.Log()}
+	fresh := state{Version: formatVersion, Origin: t.origin, Log: e.History.Log(), Consumer: s.Name}
 	ice, err := s.lake.Load(ctx, name)
 	if errors.Is(err, catalog.ErrNoTable) {
 		return t.create(ctx, name, fresh, e)
@@ -73,15 +73,17 @@ func (s *session) provide(ctx context.Context, t *table, e *event.Event) error {
 	}
 	var found state
 	ours, err := readProperty(ice, stateProperty, &found)
-	switch {
+	switch sameLog := ours && found.Log == fresh.Log; {
 	case err != nil:
 		return err
-	case ours && found.Log == fresh.Log && found.Origin.identity() == t.identity():
-		return t.attach(ice)
-	case ours && found.Log == fresh.Log:
+	case sameLog && found.Origin.identity() != t.identity():
 		return errTaken(name, found.Origin, e)
+	case sameLog && found.Consumer == s.Name:
+		return t.attach(ice)
 	case s.OnExistingRows == ExistingRowsReplace:
 		return t.takeOver(ice, fresh)
+	case sameLog: // its rows have passed other wrappers
+		return halt("%s is consumer %q's; go on under that name, or add on_existing_rows=replace to the target's URL, which loads the table afresh; to keep both, "+elsewhere, name, found.Consumer, e.Table)
 	case ours:
 		return halt("%s already holds %s from another data directory; if that directory is gone, add on_existing_rows=replace to the target's URL, which loads the table afresh; if not, "+elsewhere, name, found.Origin, e.Table)
 	}
@@ -154,6 +156,23 @@ func (s *session) displace() {
 			t.Displaced, s.live[t.identity()] = true, t
 		}
 	}
+}
+
+// followConfig gives the tables the names that the settings now ask for. It does not wait
+// for a table's next change, which may never come.
+func (s *session) followConfig(ctx context.Context) error {
+	moved := false
+	for _, t := range s.tables {
+		if want := s.place(t.Source, t.Table, &event.Schema{Name: t.Bare}); want != t.Want && !t.Dropped {
+			t.Want, moved = want, true
+		}
+	}
+	if moved {
+		if err := s.save(ctx); err != nil {
+			return err
+		}
+	}
+	return s.settleNames(ctx)
 }
 
 // settleNames gives each table the name that the inventory says it wants.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/ncruces/go-sqlite3"
@@ -36,6 +37,7 @@ type rig struct {
 	history event.History
 	log     []event.Event
 	sink    *Sink
+	logger  *slog.Logger
 	logged  bytes.Buffer
 
 	mu      sync.Mutex
@@ -45,12 +47,12 @@ type rig struct {
 
 func newRig(t *testing.T, params string) *rig {
 	r := &rig{t: t, name: "lake", dir: filepath.Join(t.TempDir(), "lake"), history: event.NewHistory("log", "run", 0)}
-	r.url = "iceberg:" + r.dir + "?" + params
+	r.url, r.logger = "iceberg:"+r.dir+"?"+params, slog.New(slog.NewTextHandler(&r.logged, nil))
 	return r
 }
 
 func (r *rig) newSink() *Sink {
-	s := New(Config{URL: r.url, Name: r.name, Logger: slog.New(slog.NewTextHandler(&r.logged, nil))})
+	s := New(Config{URL: r.url, Name: r.name, Logger: r.logger})
 	if s.invalid != nil {
 		r.t.Fatal(s.invalid)
 	}
@@ -80,6 +82,15 @@ func (r *rig) Refill(t contract.TableRef) error {
 }
 
 func (r *rig) Report(report contract.TableReport) { r.report = report }
+
+// beat is the flush that follows a heartbeat, after a pause.
+func (r *rig) beat(pause time.Duration) {
+	r.t.Helper()
+	time.Sleep(pause)
+	if err := r.sink.Flush(r.ctx()); err != nil {
+		r.t.Fatal(err)
+	}
+}
 
 func (r *rig) ctx() context.Context {
 	return contract.WithDeliverer(contract.WithLogID(r.t.Context(), r.history.Log()), r)

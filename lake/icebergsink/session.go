@@ -33,6 +33,7 @@ type session struct {
 	lake      *icetable.Lake
 	log       string
 	inventory *inventory
+	upkeep    *upkeep
 
 	tables  []*table
 	live    map[origin]*table // those that may have events, by identity
@@ -42,10 +43,9 @@ type session struct {
 	last     mark      // of the last event since the last flush; zero if there was none
 	due      time.Time // of the next flush
 	buffered int       // bytes
-	rested   time.Time // when idle tables were last looked at
 }
 
-func openSession(ctx context.Context, settings *settings, lake *icetable.Lake, log string) (*session, error) {
+func openSession(ctx context.Context, settings *settings, lake *icetable.Lake, log string, upkeep *upkeep) (*session, error) {
 	v, err := loadInventory(ctx, lake, settings.inventoryName())
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func openSession(ctx context.Context, settings *settings, lake *icetable.Lake, l
 	if settings.OnExistingRows == ExistingRowsReplace {
 		v.supersede(log)
 	}
-	s := &session{settings: settings, lake: lake, log: log, inventory: v, live: map[origin]*table{}}
+	s := &session{settings: settings, lake: lake, log: log, inventory: v, upkeep: upkeep, live: map[origin]*table{}}
 	history, position, _ := v.Cursor.Split()
 	if log != "" && history.Log() != log {
 		return s, nil // it has no tables yet, or the engine refuses its cursor
@@ -67,9 +67,14 @@ func openSession(ctx context.Context, settings *settings, lake *icetable.Lake, l
 	for _, t := range s.tables {
 		if t.ice == nil && t.UUID != "" {
 			_ = os.RemoveAll(string(t.indexDir())) // it would cost only space
+		} else if t.ice != nil && t.state.Consumer != s.Name {
+			return nil, halt("consumer %q has taken %s over; run that one instead, or drop the table, and Walrill will load it again", t.state.Consumer, t.Name)
 		}
 	}
 	s.forgetGone()
+	if err := s.followConfig(ctx); err != nil {
+		return nil, err
+	}
 	return s, s.refillLost(ctx, mark{history, position})
 }
 
@@ -210,7 +215,9 @@ func (s *session) tableFor(e *event.Event) (*table, error) {
 		t.origin, t.placed, s.live[o.identity()] = o, false, t
 	}
 	if !t.placed {
-		t.Want, t.placed = s.place(e.Source, e.Table, e.Schema), true
+		if t.Want, t.placed, t.Bare = s.place(e.Source, e.Table, e.Schema), true, ""; e.Schema != nil {
+			t.Bare = e.Schema.Name
+		}
 	}
 	s.recent = t
 	return t, nil
@@ -294,28 +301,6 @@ func (s *session) save(ctx context.Context) error {
 	return s.inventory.save(ctx, s.lake, s.inventoryName())
 }
 
-// tend follows a flush. It takes one table at a time, which bounds its memory.
-func (s *session) tend(ctx context.Context) error {
-	if _, hurried := ctx.Deadline(); hurried || s.inventory.ice == nil { // as at a stop
-		return nil
-	}
-	var errs []error
-	rests := time.Since(s.rested) >= s.CommitInterval
-	if rests {
-		s.rested = time.Now()
-		errs = append(errs, s.settleNames(ctx))
-		s.report(ctx)
-	}
-	for _, t := range s.tables {
-		if t.untended {
-			errs = append(errs, t.tend(ctx))
-		} else if rests && t.ice != nil && t.loss == "" {
-			errs = append(errs, t.ice.Rest(ctx, s.SnapshotRetention))
-		}
-	}
-	return errors.Join(append(errs, s.inventory.ice.Sweep(ctx))...)
-}
-
 // report tells the deliverer what is committed of the tables.
 func (s *session) report(ctx context.Context) {
 	var r contract.TableReport
@@ -336,6 +321,12 @@ func (s *session) report(ctx context.Context) {
 		if t.misnamed != "" {
 			note(&r.Held, "it should be called %s, but %s", t.Want, t.misnamed)
 		}
+		if cause, ok := s.upkeep.failed[t.UUID]; ok {
+			note(&r.Untended, "%s", cause)
+		}
+	}
+	if ice := s.inventory.ice; ice != nil && s.upkeep.failed[ice.ID()] != "" {
+		r.Untended = append(r.Untended, contract.TableNote{Table: ice.Name.String(), Text: s.upkeep.failed[ice.ID()]})
 	}
 	if deliverer := contract.DelivererOf(ctx); deliverer != nil {
 		deliverer.Report(r)

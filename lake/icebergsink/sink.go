@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/walrill/walrill/bucket"
 	"github.com/walrill/walrill/consumer"
@@ -19,6 +20,7 @@ type Sink struct {
 	log      string         // that last asked for the cursor
 	lake     *icetable.Lake // nil until it is needed
 	session  *session       // nil until it is needed, and after an error
+	upkeep   upkeep
 }
 
 // New returns a sink, and does no I/O. If config is invalid, every method says so.
@@ -56,18 +58,17 @@ func (*Sink) FollowsSchema() bool { return true }
 
 // Flush commits each table that has changed, and then the cursor.
 func (s *Sink) Flush(ctx context.Context) error {
-	if s.session == nil {
+	if s.session == nil && (len(s.upkeep.failed) == 0 || time.Since(s.upkeep.round) < s.settings.CommitInterval) {
 		return nil
 	}
-	if err := s.session.flush(ctx); err != nil {
-		return s.fail(ctx, err)
+	err := s.begin(ctx)
+	if err == nil {
+		err = s.session.flush(ctx)
 	}
-	if err := s.session.tend(ctx); err != nil {
-		if s.drop(); ctx.Err() == nil {
-			s.settings.Logger.Warn("all changes are committed, but the upkeep of a table failed; it will be tried again", "error", err)
-		}
+	if err == nil && !s.session.tend(ctx) {
+		_ = s.Close()
 	}
-	return nil
+	return s.fail(ctx, err)
 }
 
 // Close drops what is not committed, and lets go of the catalog.
@@ -93,7 +94,7 @@ func (s *Sink) connect(ctx context.Context) error {
 
 func (s *Sink) begin(ctx context.Context) (err error) {
 	if err = s.connect(ctx); err == nil && s.session == nil {
-		s.session, err = openSession(ctx, s.settings, s.lake, s.log)
+		s.session, err = openSession(ctx, s.settings, s.lake, s.log, &s.upkeep)
 	}
 	return err
 }

@@ -13,11 +13,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/apache/iceberg-go"
 	ice "github.com/apache/iceberg-go/table"
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/sinkkit/sqlsink"
 	"github.com/walrill/walrill/lake/internal/catalog"
 	"github.com/walrill/walrill/lake/internal/icetable"
 	"github.com/walrill/walrill/sources"
@@ -76,6 +79,52 @@ func TestAReloadIsOneReplace(t *testing.T) {
 	r.want("items", `{"id":2,"flag":false}`, `{"id":3,"flag":true}`)
 	if got := r.load("items"); *got.Metadata.CurrentSnapshot().ParentSnapshotID != before || got.Has(icetable.Stage) || len(r.report.Reloading) > 0 {
 		t.Errorf("the reload took several snapshots, or has not ended: %+v", r.report)
+	}
+}
+
+// Else a busy table's reload would start over for ever.
+func TestAChangeMayComeBeforeItsRowInAReload(t *testing.T) {
+	r, keyed, keyless := newRig(t, ""), items(), newRelation("history", nil, event.Column{Name: "v"})
+	const twin = `{"v":"twin"}`
+	r.commit(keyed.insert(item(1, "old")), keyless.insert(twin), keyless.insert(twin))
+	a, b := keyed.reload(item(2, "old")), keyless.reload(twin)
+	r.commit(a[0], keyed.update(`{"id":1}`, `{"id":2}`, "name"))
+	r.commit(a[1], a[2], b[0], keyless.delete(twin), b[1], b[2])
+	r.want("items", item(2, "old"))
+	if r.want("history", twin); len(r.refills)+len(r.report.Reloading) > 0 {
+		t.Errorf("refills %v, report %+v", r.refills, r.report)
+	}
+}
+
+func TestATableThatWasEmptiedAtRestIsRefilled(t *testing.T) {
+	r := newRig(t, "")
+	r.commit(items().insert(item(1, "a")))
+	r.kill()
+	must(r.open("items").Delete(t.Context(), iceberg.AlwaysTrue{}, nil))
+	r.commit()
+	r.wantRefill()
+}
+
+func TestTheAuditFindsWhatTheSourceLacks(t *testing.T) {
+	r, table := newRig(t, "commit_interval=5m"), items()
+	stale, dropped := newRelation("stale", nil, event.Column{Name: "v"}), newRelation("dropped", nil, event.Column{Name: "v"})
+	wrapped := table.altered(func(s *event.Schema) { s.Columns = append(s.Columns, event.Column{Name: "_op"}) })
+	r.commit(wrapped.insert(item(1, "a")), stale.ddl(), dropped.ddl(), dropped.ddl(event.Step{Kind: event.TableDropped}))
+
+	r.name = "verify"
+	now := table.altered(func(s *event.Schema) { s.Columns = s.Columns[:1] })
+	m := must(r.newSink().Mirror("shop", []sources.Table{{Name: "public.items", Schema: now.Schema}}, nil))
+	must(m.Tables(t.Context()))
+	want := sqlsink.Audit{
+		Consumer: "lake", Log: "log", Follows: true, Gathers: 5 * time.Minute,
+		Columns: map[string]map[sqlsink.Standing][]string{"public.items": {sqlsink.Stale: {"name"}, sqlsink.Foreign: {"_op"}}},
+		Tables: []sqlsink.SurplusTable{
+			{Name: "public.stale", Source: "public.stale", Standing: sqlsink.Stale},
+			{Name: r.report.Parked[0].Table, Source: "public.dropped", Standing: sqlsink.Parked},
+		},
+	}
+	if diff := cmp.Diff(want, must(m.(sqlsink.Auditor).Audit(t.Context(), nil))); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 
@@ -178,6 +227,40 @@ func TestAnothersTableIsLeftAlone(t *testing.T) {
 	}
 }
 
+// Else the second would skip all that the first has written, and its masks would hide nothing.
+func TestATableHasOneConsumer(t *testing.T) {
+	r, table := newRig(t, ""), items()
+	r.commit(table.insert(item(1, "secret")))
+	r.kill()
+	r.name, r.log[0].After = "masking", []byte(item(1, "***"))
+	r.wantFatal(r.try(), `is consumer "lake"'s`)
+
+	r.kill()
+	r.url += "on_existing_rows=replace"
+	r.commit()
+	r.want("items", item(1, "***"))
+
+	r.kill()
+	r.name = "lake"
+	r.wantFatal(r.try(table.insert(item(2, "secret"))), `"masking" has taken public.items over`)
+}
+
+func TestANewNameNeedsNoChange(t *testing.T) {
+	r := newRig(t, "")
+	dotted, plain := items().altered(func(s *event.Schema) { s.Name, s.ID = "a.b", "1" }), items().altered(func(s *event.Schema) { s.Name = "a_b" })
+	r.commit(dotted.insert(item(1, "dotted")), plain.insert(item(1, "plain")))
+	r.kill()
+	if err := r.deliver(); err != nil || len(r.report.Held) != 1 {
+		t.Fatalf("after a restart: %v, report %+v", err, r.report)
+	}
+	r.kill()
+	r.url += "target_tables.a_b=other" // as the report says
+	if err := r.deliver(); err != nil || len(r.report.Held) > 0 {
+		t.Fatalf("%v, report %+v", err, r.report)
+	}
+	r.want("other", item(1, "plain"))
+}
+
 func TestTwoDataDirectoriesNeverTakeTurns(t *testing.T) {
 	r, table := newRig(t, "on_existing_rows=replace"), items()
 	r.commit(table.insert(item(1, "first")))
@@ -232,16 +315,6 @@ func TestUnfitValuesInKeysAndKeptColumns(t *testing.T) {
 	r.commit(table.update(`{"day":"infinity"}`, `{"day":"-infinity"}`, "doc", "text"), table.delete(`{"day":"0000-00-00"}`))
 	r.want("days", `{"day":"-infinity","doc":null,"text":"�"} doc="null" text="\xff"`,
 		`{"day":"2001-00-00","doc":null,"text":null}`, `{"day":"9999-12-31","doc":null,"text":null}`)
-}
-
-func TestAHiddenColumnLeavesTheFiles(t *testing.T) {
-	r, table := newRig(t, ""), items()
-	r.commit(table.insert(item(1, "secret")))
-	before := r.dataFiles("items")
-	r.commit(table.altered(func(s *event.Schema) { s.Columns = s.Columns[:1] }).ddl(event.Step{Kind: event.ColumnHidden, Column: "name"}))
-	if r.want("items", `{"id":1}`); slices.Equal(before, r.dataFiles("items")) {
-		t.Error("its file is still the table's")
-	}
 }
 
 func TestDocumentsAndAHostsRows(t *testing.T) {

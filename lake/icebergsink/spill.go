@@ -10,8 +10,6 @@ import (
 	"github.com/walrill/walrill/lake/internal/keyindex"
 )
 
-const lacksRow = lossError("lacks a row that the source has changed")
-
 // spill carries the buffer out: it deletes the rows that it replaces, and writes its own.
 func (t *table) spill(ctx context.Context) error {
 	if err := t.begin(ctx); err != nil || len(t.buffer.ops) == 0 {
@@ -85,11 +83,11 @@ func (t *table) spillKeyed(ctx context.Context, b buffer) error {
 			case base.file != nil && !deleted:
 				patches = append(patches, patch{o, base})
 				continue
-			case o.detail.expected && t.state.Copying:
-				t.warnOfLack()
-				continue
 			case o.detail.expected:
-				return lacksRow
+				if err := t.lacks(); err != nil {
+					return err
+				}
+				continue
 			}
 			row, _, _, _ = trace(b.ops, o, true)
 		}
@@ -174,11 +172,12 @@ func (t *table) spillKeyless(ctx context.Context, b buffer) (err error) {
 	return nil
 }
 
-// removeKeyless lets each removal cancel an equal row of the buffer, or else delete a
-// stored one. It returns the ops that are left, which all put.
+// removeKeyless lets each removal cancel an equal row that came before it in the buffer, or
+// else delete a stored one. It returns the ops that are left, which all put.
 func (t *table) removeKeyless(ctx context.Context, ops []op) (puts []op, err error) {
 	for i := range ops {
 		row := ops[i].image()
+		ops[i].serial = uint32(i)
 		if ops[i].key, err = t.layout.keyOf(row.json, event.ImageAfter, row.verbatim); err != nil {
 			return nil, err
 		}
@@ -188,12 +187,19 @@ func (t *table) removeKeyless(ctx context.Context, ops []op) (puts []op, err err
 	keys, ends := sortOps(ops)
 	start := int32(0)
 	for i, end := range ends {
-		all := int(end - start)
-		group := slices.DeleteFunc(ops[start:end], func(o op) bool { return o.removes })
-		if net := len(group) - (all - len(group)); net >= 0 {
-			puts = append(puts, group[:net]...)
-		} else {
-			wanted, copies = append(wanted, keys[i]), append(copies, -net)
+		others, unmatched := len(puts), 0
+		for _, o := range ops[start:end] {
+			switch {
+			case !o.removes:
+				puts = append(puts, o)
+			case len(puts) > others:
+				puts = puts[:len(puts)-1]
+			default:
+				unmatched++
+			}
+		}
+		if unmatched > 0 {
+			wanted, copies = append(wanted, keys[i]), append(copies, unmatched)
 		}
 		start = end
 	}
@@ -209,19 +215,21 @@ func (t *table) removeKeyless(ctx context.Context, ops []op) (puts []op, err err
 			copies[i]--
 		}
 	})
-	switch {
-	case err != nil || slices.Max(copies) == 0:
-	case t.Source != "" && !t.state.Copying:
-		err = lacksRow
-	default:
-		t.warnOfLack()
+	if err == nil && slices.Max(copies) > 0 {
+		err = t.lacks()
 	}
 	return puts, err
 }
 
-func (t *table) warnOfLack() {
-	if !t.warned {
+// lacks judges a change that needed a row and found none.
+func (t *table) lacks() error {
+	switch {
+	case t.state.Stage != nil: // the row is yet to be read
+	case t.Source != "" && !t.state.Copying:
+		return lossError("lacks a row that the source has changed")
+	case !t.warned:
+		t.warned = true
 		t.settings.Logger.Warn("a target table lacks rows that were changed; unless it is still being copied, compare it with walrill verify", "table", t.Want.String())
 	}
-	t.warned = true
+	return nil
 }

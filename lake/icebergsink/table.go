@@ -26,10 +26,11 @@ const (
 
 // A state is what each commit of a table records.
 type state struct {
-	Version int    `json:"version"`
-	Origin  origin `json:"origin"` // as it was when the table was made
-	Log     string `json:"log"`
-	Applied mark   `json:"applied"` // the last of its events
+	Version  int    `json:"version"`
+	Origin   origin `json:"origin"` // as it was when the table was made
+	Log      string `json:"log"`
+	Consumer string `json:"consumer"`
+	Applied  mark   `json:"applied"` // the last of its events
 
 	Shape *shape `json:"shape"` // of what readers see; nil while another's table is being replaced
 	// Stage is the shape of a reload that is under way. That goes to a branch, and
@@ -89,6 +90,8 @@ func (t *table) attach(ice *icetable.Table) error {
 	return err
 }
 
+const wasEmptied = "was emptied, and not by Walrill"
+
 // findLoss looks for what others have done to the table. Rows that they add or delete are their affair.
 func (t *table) findLoss() string {
 	switch {
@@ -96,6 +99,8 @@ func (t *table) findLoss() string {
 		return "has lost the branch that took its reload"
 	case t.state.Stage == nil && t.ice.RolledBack():
 		return "was rolled back"
+	case t.state.Stage == nil && t.state.HasRows && t.ice.SeemsEmpty():
+		return wasEmptied
 	}
 	return ""
 }
@@ -313,7 +318,7 @@ func (t *table) readBase(ctx context.Context, moved bool) (err error) {
 			return err
 		}
 		if t.content.Live() == 0 && t.state.HasRows {
-			return lossError("was emptied, and not by Walrill")
+			return lossError(wasEmptied)
 		}
 	}
 	return nil

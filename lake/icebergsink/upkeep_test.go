@@ -3,10 +3,12 @@ package icebergsink
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +21,7 @@ import (
 	iceio "github.com/apache/iceberg-go/io"
 	ice "github.com/apache/iceberg-go/table"
 
+	"github.com/walrill/walrill/bucket"
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/testing/simbucket"
 	"github.com/walrill/walrill/internal/testing/testenv"
@@ -46,6 +49,16 @@ func must[T any](value T, err error) T {
 		panic(err)
 	}
 	return value
+}
+
+// inBubble runs a test on a fake clock. zstd's coders are shared and have channels, which
+// may not leave the bubble that made them. So the encoder is made outside, and the pool of
+// decoders is emptied, which takes two collections.
+func inBubble(t *testing.T, test func(*testing.T)) {
+	newRig(t, "").commit(items().insert(item(1, "a")))
+	defer runtime.GC()
+	defer runtime.GC()
+	synctest.Test(t, test)
 }
 
 func (r *rig) appendAsAnother(name, rows string) {
@@ -107,7 +120,7 @@ func TestOtherWriters(t *testing.T) {
 	}
 }
 
-func TestOnlyOurOwnGarbageGoes(t *testing.T) { synctest.Test(t, onlyOurOwnGarbageGoes) }
+func TestOnlyOurOwnGarbageGoes(t *testing.T) { inBubble(t, onlyOurOwnGarbageGoes) }
 
 func onlyOurOwnGarbageGoes(t *testing.T) {
 	r, table := newRig(t, ""), items()
@@ -144,10 +157,7 @@ func onlyOurOwnGarbageGoes(t *testing.T) {
 	r.commit(table.mark(event.Truncate), table.insert(item(3, "c")))
 	check()
 
-	time.Sleep(2 * time.Hour)
-	if err := r.sink.Flush(r.ctx()); err != nil { // at a heartbeat
-		t.Fatal(err)
-	}
+	r.beat(2 * time.Hour)
 	stays[expired] = false
 	check()
 	r.want("items", item(3, "c"))
@@ -155,8 +165,138 @@ func onlyOurOwnGarbageGoes(t *testing.T) {
 	r.want("items", item(1, "a"))
 }
 
+// holders returns the files that have a value, be it as a row's or as a bound.
+func (r *rig) holders(value string) (paths []string) {
+	for _, path := range must(filepath.Glob(filepath.Join(r.dir, "public", "*", "*", "*"))) {
+		content := must(os.ReadFile(path))
+		if strings.HasSuffix(path, "-manifest.avro") {
+			stub := iceberg.NewManifestFile(2, path, int64(len(content)), 0, 0).Build()
+			entries, _ := iceberg.ReadManifest(stub, bytes.NewReader(content), false) // those of deletes are refused
+			for _, entry := range entries {
+				content = append(content, entry.DataFile().LowerBoundValues()[2]...)
+			}
+		}
+		if bytes.Contains(content, []byte(value)) {
+			paths = append(paths, filepath.Base(path))
+		}
+	}
+	return paths
+}
+
+func TestAHiddenValueLeavesEveryFile(t *testing.T) {
+	hide := items().altered(func(s *event.Schema) { s.Columns = s.Columns[:1] }).ddl(event.Step{Kind: event.ColumnHidden, Column: "name"})
+	for name, act := range map[string]func(*rig){
+		"hidden": func(r *rig) { r.commit(hide) },
+		"masked": func(r *rig) { r.commit(items().reload(item(1, "***"))...) },
+		"hidden just before a stop": func(r *rig) {
+			r.record(hide)
+			ctx, cancel := context.WithTimeout(r.ctx(), 5*time.Second)
+			defer cancel()
+			if err := errors.Join(r.deliver(), r.sink.Flush(ctx)); err != nil {
+				r.t.Fatal(err)
+			}
+			r.kill()
+			r.commit()
+		},
+		"killed between expiry and deletion": func(r *rig) {
+			r.commit(hide)
+			r.kill()
+			var old []int64
+			for _, s := range r.load("items").Metadata.Snapshots()[:2] {
+				old = append(old, s.SnapshotID)
+			}
+			r.foreign("items", ice.NewRemoveSnapshotsUpdate(old, false))
+			r.commit()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T) {
+				r := newRig(t, "")
+				if r.commit(items().insert(item(1, "secret"))); len(r.holders("secret")) != 2 {
+					t.Fatalf("at first it is in %v, and not in a data file and a manifest", r.holders("secret"))
+				}
+				act(r)
+				if r.beat(2 * time.Hour); len(r.holders("secret")) > 0 {
+					t.Errorf("it is still in %v", r.holders("secret"))
+				}
+			})
+		})
+	}
+}
+
+// An appendOnly bucket refuses deletes, as under too narrow a policy.
+type appendOnly struct {
+	bucket.Bucket
+	lifted bool
+}
+
+func (b *appendOnly) Delete(ctx context.Context, name string) error {
+	if !b.lifted {
+		return fmt.Errorf("%w: no deleting", bucket.ErrRefused)
+	}
+	return b.Bucket.Delete(ctx, name)
+}
+
+func TestAFailedUpkeepShowsUntilItWorks(t *testing.T) {
+	inBubble(t, aFailedUpkeepShowsUntilItWorks)
+}
+
+func aFailedUpkeepShowsUntilItWorks(t *testing.T) {
+	r, table, files := newRig(t, ""), items(), &appendOnly{Bucket: simbucket.New(1)}
+	r.files = files
+	r.commit(table.insert(item(1, "a")))
+	r.commit(table.mark(event.Truncate), table.insert(item(2, "b")))
+	for _, pause := range []time.Duration{2 * time.Hour, time.Second, time.Minute} {
+		r.beat(pause)
+		if notes := r.report.Untended; len(notes) == 0 || notes[0].Table != "public.items" || !strings.Contains(notes[0].Text, "no deleting") {
+			t.Fatalf("report %+v", r.report)
+		}
+	}
+	files.lifted = true
+	r.beat(time.Minute)
+	stored := 0
+	for range files.List(t.Context(), "public/items/data/", "") {
+		stored++
+	}
+	if r.want("items", item(2, "b")); len(r.report.Untended) > 0 || stored != 1 {
+		t.Errorf("report %+v, and %d data files", r.report, stored)
+	}
+}
+
+// A program may give its consumer a deadline.
+func TestADistantDeadlineLeavesTimeForUpkeep(t *testing.T) {
+	r := newRig(t, "")
+	ctx, cancel := context.WithTimeout(r.ctx(), time.Hour)
+	defer cancel()
+	for id := range 9 {
+		r.record(items().insert(item(id, "a")))
+		if err := errors.Join(r.deliver(), r.sink.Flush(ctx)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if files := r.dataFiles("items"); len(files) > 8 {
+		t.Errorf("it has %d files", len(files))
+	}
+}
+
+func TestAParkedTableIsLetGo(t *testing.T) { inBubble(t, aParkedTableIsLetGo) }
+
+func aParkedTableIsLetGo(t *testing.T) {
+	r := newRig(t, "")
+	r.commit(items().insert(item(1, "a")))
+	r.commit(items().ddl(event.Step{Kind: event.TableDropped}))
+	r.beat(time.Minute)
+	if indexes := must(filepath.Glob(filepath.Join(r.dir, ".index", "*"))); len(indexes) > 0 || len(r.report.Parked) != 1 {
+		t.Errorf("indexes %v, report %+v", indexes, r.report)
+	}
+	r.sql("DELETE FROM iceberg_tables WHERE table_namespace = 'public'")
+	if r.beat(time.Minute); len(r.report.Parked)+len(r.report.Untended) > 0 {
+		t.Errorf("once it is dropped: %+v", r.report)
+	}
+}
+
 // What a reader opens, and what the store holds, must not grow with the number of commits.
-func TestCommitsLeaveNoTrail(t *testing.T) { synctest.Test(t, commitsLeaveNoTrail) }
+func TestCommitsLeaveNoTrail(t *testing.T) { inBubble(t, commitsLeaveNoTrail) }
 
 func commitsLeaveNoTrail(t *testing.T) {
 	const retention = 10 // commits

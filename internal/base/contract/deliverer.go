@@ -44,6 +44,8 @@ type TableReport struct {
 	Reloading []TableNote `json:"reloading,omitempty"`
 	// Parked tables and columns were dropped at the source, and are kept aside.
 	Parked []TableNote `json:"parked,omitempty"`
+	// Untended tables are up to date, but their compaction or cleanup has failed.
+	Untended []TableNote `json:"untended,omitempty"`
 }
 
 // A TableNote is one line of a TableReport.

@@ -193,7 +193,7 @@ func diagnoseConsumer(c walrill.ConsumerStats, stuckAfter float64) Finding {
 	return Finding{}
 }
 
-// maxNotes is how many reloading or parked tables get a line each.
+// maxNotes is how many tables in one state get a line each.
 const maxNotes = 20
 
 func diagnoseTables(c walrill.ConsumerStats, s walrill.Stats) (findings []Finding) {
@@ -219,6 +219,7 @@ func diagnoseTables(c walrill.ConsumerStats, s walrill.Stats) (findings []Findin
 	}
 	note("reloading", c.Reloading)
 	note("parked", c.Parked)
+	note("untended", c.Untended)
 	return findings
 }
 
@@ -273,9 +274,12 @@ func scrub(s walrill.Stats) walrill.Stats {
 	for i := range s.Consumers {
 		c := &s.Consumers[i]
 		clean(&c.Error, &c.LastError)
-		c.Records, c.Held = slices.Clone(c.Records), slices.Clone(c.Held)
+		c.Records, c.Held, c.Untended = slices.Clone(c.Records), slices.Clone(c.Held), slices.Clone(c.Untended)
 		for j := range c.Held {
 			clean(&c.Held[j].Text)
+		}
+		for j := range c.Untended {
+			clean(&c.Untended[j].Text)
 		}
 		for j := range c.Records {
 			clean(&c.Records[j].Reason)

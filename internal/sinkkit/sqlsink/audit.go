@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/sources"
@@ -35,6 +36,8 @@ type Audit struct {
 	Consumer, Log string
 	// Follows says that the source announces its tables, so empty ones have copies too.
 	Follows bool
+	// Gathers is how long the target keeps a change from its readers on purpose.
+	Gathers time.Duration
 	Shared  []string                         // the copies that also hold rows of others
 	Columns map[string]map[Standing][]string // the surplus of each copy
 	Tables  []SurplusTable                   // by name

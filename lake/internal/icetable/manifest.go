@@ -130,6 +130,10 @@ func (t *Table) writeManifests(ctx context.Context, d difference, snapshotID int
 		entries = append(entries, func(w *iceberg.ManifestWriter) error { return w.Add(entry) })
 	}
 	for _, entry := range d.removed {
+		entry, err := t.unbounded(entry)
+		if err != nil {
+			return nil, err
+		}
 		entries = append(entries, func(w *iceberg.ManifestWriter) error { return w.Delete(entry) })
 	}
 	manifests := d.kept
@@ -155,6 +159,23 @@ func (t *Table) writeManifests(ctx context.Context, d difference, snapshotID int
 		manifests = append(manifests, m)
 	}
 	return manifests, nil
+}
+
+// unbounded returns the entry of a data file without its columns' least and greatest
+// values. Those may be hidden by now, and the entry stays until the next commit.
+func (t *Table) unbounded(entry iceberg.ManifestEntry) (iceberg.ManifestEntry, error) {
+	f := entry.DataFile()
+	if f.ContentType() != iceberg.EntryContentData || len(f.LowerBoundValues())+len(f.UpperBoundValues()) == 0 {
+		return entry, nil
+	}
+	b, err := iceberg.NewDataFileBuilder(t.Metadata.PartitionSpec(), f.ContentType(), f.FilePath(), f.FileFormat(), nil, nil, nil, f.Count(), f.FileSizeBytes())
+	if err != nil {
+		return nil, err
+	}
+	if id := f.FirstRowID(); id != nil {
+		b.FirstRowID(*id)
+	}
+	return iceberg.NewManifestEntry(entry.Status(), new(entry.SnapshotID()), new(entry.SequenceNum()), entry.FileSequenceNum(), b.Build()), nil
 }
 
 // writeList gives s its list of manifests.

@@ -122,6 +122,12 @@ func (t *Table) RolledBack() bool {
 	return true
 }
 
+// SeemsEmpty reports whether the writer of Main's snapshot has counted no rows in its files.
+func (t *Table) SeemsEmpty() bool {
+	s := t.Metadata.CurrentSnapshot()
+	return s != nil && s.Summary != nil && s.Summary.Properties["total-records"] == "0"
+}
+
 // The folders of a table's location.
 const dataFolder, metadataFolder = "data", "metadata"
 

@@ -86,16 +86,20 @@ func (t *Table) expiry(retention time.Duration) (updates []table.Update) {
 
 // Rest is the upkeep of a table that has had no commit for as long as retention.
 func (t *Table) Rest(ctx context.Context, retention time.Duration) error {
-	if time.Since(time.UnixMilli(t.Metadata.LastUpdatedMillis())) < retention || len(t.expiry(retention)) == 0 {
+	if time.Since(time.UnixMilli(t.Metadata.LastUpdatedMillis())) < retention {
 		return nil
 	}
-	if err := t.swap(ctx, t.expiry(retention)); err != nil {
+	expiry := t.expiry(retention)
+	if len(expiry) == 0 {
+		return t.Sweep(ctx) // a crash may have come between the two
+	}
+	if err := t.swap(ctx, expiry); err != nil {
 		return err
 	}
 	return t.sweep(ctx)
 }
 
-// Sweep follows a commit. After the first, and then now and again, it deletes the files
+// Sweep deletes, at its first call and then now and again, the files
 // of expired snapshots and of commits that failed. It reads every snapshot's manifests,
 // so it lets as many commits pass as there are snapshots.
 func (t *Table) Sweep(ctx context.Context) error {
