@@ -296,7 +296,8 @@ func newStats(log wal.Readable, layout wal.Layout, dir datadir.Dir, consumers []
 		}
 		if !running {
 			stats.Mode = ModeStopped // a process that dies writes no record
-			if c.Fills {             // it has nothing, and needs nothing of the log
+			if c.Fills {
+				// It has nothing, and needs nothing of the log.
 				stats.LagBytes, stats.Held, stats.Reloading = 0, nil, nil
 			}
 		} else if !c.BusySince.IsZero() {

@@ -67,6 +67,7 @@ func (s *session) truncateAll(ctx context.Context, scanner sources.Scanner) erro
 // emptied is those of the tables that this run has not begun to copy.
 type emptied struct {
 	watched atomic.Bool
+	asked   atomic.Bool // for them, and the request may not have been taken on
 	mu      sync.Mutex
 	tables  map[string]bool
 }
@@ -84,6 +85,21 @@ func (e *emptied) see(changes []event.Change) {
 			delete(e.tables, c.Table)
 		}
 	}
+}
+
+// awaitsEmptied reports whether a source that says it has caught up may still owe
+// the rows of emptied tables.
+func (s *session) awaitsEmptied() bool {
+	switch e := &s.emptied; {
+	case s.refillEmptied():
+		e.asked.Store(true)
+	case !e.asked.Load():
+		return false
+	case s.requests.allHandled():
+		e.asked.Store(false)
+		s.askAgain() // for a mark that is later than that
+	}
+	return true
 }
 
 // refillEmptied is for a source that has caught up. If it has left emptied tables

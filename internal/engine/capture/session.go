@@ -189,7 +189,7 @@ func (s *session) Reached(m sources.Mark) {
 		return
 	}
 	s.spendConsent()
-	if s.refillEmptied() {
+	if s.awaitsEmptied() {
 		return
 	}
 	s.update(func() {
