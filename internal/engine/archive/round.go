@@ -48,7 +48,7 @@ func (w *Writer) step(last bool) (more bool, err error) {
 		}
 	}
 	if w.picture().whole {
-		w.moveGate(func(g *wal.Gate) { g.Shown, g.Scanned = s.end, began })
+		w.moveGate(func(g *wal.Gate) { g.Shown, g.Scanned = max(g.Shown, s.end), began })
 	}
 	return s.more, nil
 }
