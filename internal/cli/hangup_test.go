@@ -128,7 +128,7 @@ func TestABadFileChangesNothing(t *testing.T) {
 		"a change to dir, segment_size needs a restart":   with("dir: d", "dir: e\nsegment_size: 1MiB"),
 		"WALRILL_UNSET is not set":                        with("file:b", "file:${WALRILL_UNSET}"),
 		"wrong password":                                  with("//h/", "//refuse/"),
-		"nubmers":                                         with("url: 'file:a'", "url: 'file:a', skip_tables: [nubmers]"),
+		"numbres":                                         with("url: 'file:a'", "url: 'file:a', skip_tables: [numbres]"),
 		"was /db and is now /another":                     with("/db", "/another"),
 		"was fed from log":                                with("file:a", "file:foreign"),
 		"First run walrill consumer pause, and resume it": with("url: 'file:a'", "url: 'file:a', rename_tables: {numbers: n}"),
@@ -278,7 +278,7 @@ func TestAnArchivesFollowerReloads(t *testing.T) {
 	s.write("w.yaml", config)
 	follower := s.command("follow --config ~/w.yaml").start()
 	s.awaitRows("a", 3)
-	follower.refuses(config+"  b: {url: 'file:b', skip_tables: [nubmers]}", "did you mean")
+	follower.refuses(config+"  b: {url: 'file:b', skip_tables: [numbres]}", "did you mean")
 	follower.takes(config+"  b: 'file:b'", `added="consumer b"`)
 	s.awaitRows("b", 3)
 	follower.signal(syscall.SIGTERM).exits(0)
