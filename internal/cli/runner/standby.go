@@ -51,7 +51,7 @@ func (w *watchedBucket) Get(ctx context.Context, name string, offset, length int
 func (w *watchedBucket) List(ctx context.Context, prefix, after string) iter.Seq2[bucket.Object, error] {
 	return func(yield func(bucket.Object, error) bool) {
 		for object, err := range w.Bucket.List(ctx, prefix, after) {
-			if w.note(err); !yield(object, err) || err != nil {
+			if !yield(object, w.note(err)) || err != nil {
 				return
 			}
 		}
