@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/iceberg-go"
 	"github.com/parquet-go/parquet-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/walrill/walrill/internal/codec/lakerow"
 )
@@ -16,25 +17,33 @@ const (
 	fileBytes = 128 << 20
 	// groupBytes is the size of a row group, which is in the heap until it is whole.
 	groupBytes = 16 << 20
-	// batchRows and batchBytes bound the rows that are handed to the encoder at once.
-	batchRows, batchBytes = 64, 1 << 20
+	// batchValues and batchBytes end the rows that are handed to the encoder at once.
+	batchValues, batchBytes = 32 << 10, 1 << 20
 	// maxBoundBytes keeps long values out of the manifests.
 	maxBoundBytes = 64
 )
 
-// A Writer writes a data file, on the local disk until it is finished.
+// A Writer writes a data file, on the local disk until it is finished. It encodes one
+// batch of rows in the background while it takes the next.
 type Writer struct {
 	File *DataFile
 
 	table   *Table
 	fields  []lakerow.Field
 	scratch *os.File
-	encoder *lakerow.Writer
-	size    int64 // roughly
-	flushed int64 // the size at the end of the last row group
+	size    int64 // roughly, and without the last two batches
+	filling batch
 
-	batch  []parquet.Row
-	values []parquet.Value // of batch
+	// These are the background's, until it has been waited for.
+	background errgroup.Group
+	encoder    *lakerow.Writer
+	encoding   batch
+	flushed    int64 // the size at the end of the last row group
+}
+
+type batch struct {
+	rows   []parquet.Row
+	values []parquet.Value // of rows
 	bytes  []byte          // of those values
 }
 
@@ -51,37 +60,57 @@ func (t *Table) newWriter(suffix string, fields []lakerow.Field, options ...parq
 	return &Writer{
 		File: newDataFile(t.newLocation(dataFolder, suffix)), table: t, fields: fields, scratch: scratch,
 		encoder: lakerow.NewWriter(scratch, lakerow.Schema(fields), options...),
-		values:  make([]parquet.Value, 0, batchRows*len(fields)),
 	}, nil
 }
 
 // Write adds a row, and keeps none of its bytes.
 func (w *Writer) Write(row parquet.Row) error {
-	start, large := len(w.values), false
-	w.values = append(w.values, row...)
+	b := &w.filling
+	start, large := len(b.values), false
+	b.values = append(b.values, row...)
 	for i, v := range row {
 		if kind := v.Kind(); kind != parquet.ByteArray && kind != parquet.FixedLenByteArray {
 			continue
 		}
-		if b, at := v.ByteArray(), len(w.bytes); at+len(b) > batchBytes {
+		if content, at := v.ByteArray(), len(b.bytes); at+len(content) > 2*batchBytes {
 			large = true // it is encoded before this call returns
 		} else {
-			w.bytes = append(w.bytes, b...)
-			w.values[start+i] = v.Kind().Value(w.bytes[at:]).Level(0, v.DefinitionLevel(), i)
+			b.bytes = append(b.bytes, content...)
+			b.values[start+i] = v.Kind().Value(b.bytes[at:]).Level(0, v.DefinitionLevel(), i)
 		}
 	}
 	w.File.Rows++
-	if w.batch = append(w.batch, w.values[start:]); !large && len(w.batch) < batchRows {
-		return nil
+	switch b.rows = append(b.rows, b.values[start:]); {
+	case large:
+		return w.drain()
+	case len(b.values) >= batchValues || len(b.bytes) >= batchBytes:
+		return w.handOver()
 	}
-	return w.encode()
+	return nil
+}
+
+func (w *Writer) handOver() error {
+	if err := w.background.Wait(); err != nil {
+		return err
+	}
+	w.size, w.filling, w.encoding = w.encoder.Size(), w.encoding, w.filling
+	w.background.Go(w.encode)
+	return nil
+}
+
+func (w *Writer) drain() error {
+	if err := w.handOver(); err != nil {
+		return err
+	}
+	return w.background.Wait()
 }
 
 func (w *Writer) encode() error {
-	_, err := w.encoder.WriteRows(w.batch)
-	clear(w.values)
-	w.batch, w.values, w.bytes = w.batch[:0], w.values[:0], w.bytes[:0]
-	if w.size = w.encoder.Size(); err == nil && w.size-w.flushed >= groupBytes {
+	b := &w.encoding
+	_, err := w.encoder.WriteRows(b.rows)
+	clear(b.values)
+	b.rows, b.values, b.bytes = b.rows[:0], b.values[:0], b.bytes[:0]
+	if err == nil && w.encoder.Size()-w.flushed >= groupBytes {
 		err = w.encoder.Flush()
 		w.flushed = w.encoder.Size()
 	}
@@ -101,10 +130,13 @@ func (w *Writer) Finish(ctx context.Context) error {
 }
 
 // Close frees the local copy.
-func (w *Writer) Close() { _ = w.scratch.Close() }
+func (w *Writer) Close() {
+	_ = w.background.Wait()
+	_ = w.scratch.Close()
+}
 
 func (w *Writer) upload(ctx context.Context, content iceberg.ManifestEntryContent) (*iceberg.DataFileBuilder, error) {
-	if err := w.encode(); err != nil {
+	if err := w.drain(); err != nil {
 		return nil, err
 	}
 	if err := w.encoder.Close(); err != nil {
