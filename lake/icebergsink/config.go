@@ -173,7 +173,8 @@ func (s *settings) readREST() (*params.Query, error) {
 	} else if u.Host == "" {
 		return nil, fmt.Errorf("%w: it names no host; write iceberg+https://HOST/PATH", params.ErrInvalid)
 	}
-	s.rest.URL = (&url.URL{Scheme: strings.TrimPrefix(u.Scheme, "iceberg+"), Host: u.Host, Path: u.Path}).String()
+	service := &url.URL{Scheme: strings.TrimPrefix(u.Scheme, "iceberg+"), Host: u.Host, Path: u.Path}
+	s.rest.URL = service.String()
 	if secret, _ := u.User.Password(); u.User.Username() == "" {
 		s.rest.Token = secret
 	} else {
@@ -189,8 +190,9 @@ func (s *settings) readREST() (*params.Query, error) {
 		return nil
 	})
 	s.tls.Read(q)
+	q.Bool(tlsconfig.CleartextParam, &s.rest.Cleartext)
 	s.s3 = q.Pass("endpoint", "region", "instance_role", "virtual_host")
-	return q, nil
+	return q, cmp.Or(s.rest.Guard(service), s.rest.Guard(s.rest.TokenURL))
 }
 
 func (s *settings) openLake(ctx context.Context) (lake *icetable.Lake, err error) {

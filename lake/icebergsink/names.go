@@ -83,7 +83,7 @@ func (s *session) provide(ctx context.Context, t *table, e *event.Event) error {
 	case s.OnExistingRows == ExistingRowsReplace:
 		return t.takeOver(ice, fresh)
 	case sameLog: // its rows have passed other wrappers
-		return halt("%s is consumer %q's; go on under that name, or add on_existing_rows=replace to the target's URL, which loads the table afresh; to keep both, "+elsewhere, name, found.Consumer, e.Table)
+		return halt("%s belongs to consumer %q; go on under that name, or add on_existing_rows=replace to the target's URL, which loads the table afresh; to keep both, "+elsewhere, name, found.Consumer, e.Table)
 	case ours:
 		return halt("%s already holds %s from another data directory; if that directory is gone, add on_existing_rows=replace to the target's URL, which loads the table afresh; if not, "+elsewhere, name, found.Origin, e.Table)
 	}

@@ -233,7 +233,7 @@ func TestATableHasOneConsumer(t *testing.T) {
 	r.commit(table.insert(item(1, "secret")))
 	r.kill()
 	r.name, r.log[0].After = "masking", []byte(item(1, "***"))
-	r.wantFatal(r.try(), `is consumer "lake"'s`)
+	r.wantFatal(r.try(), `belongs to consumer "lake"`)
 
 	r.kill()
 	r.url += "on_existing_rows=replace"
@@ -388,9 +388,17 @@ func TestMistakesInTheConfig(t *testing.T) {
 		"iceberg:lake?on_existing_rows=merge":       "not refuse or replace",
 		"iceberg:lake?warehouse=w":                  "warehouse",
 		"iceberg+https://c:hunter2@localhost?dog=1": "dog",
+
+		"iceberg+http://:hunter2@catalog.invalid":                          "cleartext_password",
+		"iceberg+https://c:hunter2@localhost?oauth_url=http://idp.invalid": "cleartext_password",
 	} {
 		if err := (Config{URL: url, Name: "lake"}).Validate(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", url, err, want)
+		}
+	}
+	for _, url := range []string{"iceberg+http://catalog.invalid", "iceberg+http://:hunter2@catalog.invalid?cleartext_password=true"} {
+		if err := (Config{URL: url, Name: "lake", IndexDir: "index"}).Validate(); err != nil {
+			t.Errorf("%s: %v", url, err)
 		}
 	}
 	if err := (Config{URL: "iceberg:lake", Name: "lake.lane2"}).Validate(); err == nil {

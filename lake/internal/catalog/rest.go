@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"time"
 
 	"github.com/apache/iceberg-go"
@@ -16,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/walrill/walrill/internal/base/retry"
+	"github.com/walrill/walrill/internal/conn/tlsconfig"
 )
 
 // replyTimeout bounds the wait for a service that has taken a request and gone silent.
@@ -31,6 +33,32 @@ type RESTOptions struct {
 	Credential string // CLIENT:SECRET, for OAuth 2
 	Scope      string
 	TokenURL   *url.URL // nil if the catalog issues its own tokens
+	// Cleartext lets the token or the secret go to another machine without TLS.
+	Cleartext bool
+}
+
+// Guard refuses a peer that could be anyone, if there is a login to send.
+func (o RESTOptions) Guard(peer *url.URL) error {
+	if peer == nil || o.Token == "" && o.Credential == "" {
+		return nil
+	}
+	return tlsconfig.GuardPassword(peer.Hostname(), peer.Scheme == "https", o.Cleartext, "https")
+}
+
+// A guarded transport also judges the peers that a catalog names, or redirects to.
+type guarded struct {
+	options RESTOptions
+	next    http.RoundTripper
+}
+
+func (g guarded) RoundTrip(r *http.Request) (*http.Response, error) {
+	if err := g.options.Guard(r.URL); err != nil {
+		if r.Body != nil {
+			_ = r.Body.Close()
+		}
+		return nil, retry.Permanent(err)
+	}
+	return g.next.RoundTrip(r)
 }
 
 type service struct {
@@ -42,7 +70,7 @@ type service struct {
 func REST(ctx context.Context, o RESTOptions) (Catalog, error) {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: o.TLS, TLSHandshakeTimeout: replyTimeout, ResponseHeaderTimeout: replyTimeout}
 	c, err := rest.NewCatalog(ctx, "walrill", o.URL,
-		rest.WithCustomTransport(transport), rest.WithWarehouseLocation(o.Warehouse),
+		rest.WithCustomTransport(guarded{o, transport}), rest.WithWarehouseLocation(o.Warehouse),
 		rest.WithOAuthToken(o.Token), rest.WithCredential(o.Credential), rest.WithScope(o.Scope), rest.WithAuthURI(o.TokenURL),
 		// Else a service that asks for signed requests would have the client search this machine for keys.
 		rest.WithAwsConfig(aws.Config{Credentials: aws.CredentialsProviderFunc(refuseToSign)}),
@@ -58,8 +86,11 @@ func refuseToSign(context.Context) (aws.Credentials, error) {
 	return aws.Credentials{}, retry.Permanent(errors.New("the catalog wants requests signed with AWS keys, and Walrill logs in only with OAuth 2 or a token"))
 }
 
+// refusedLogin matches OAuth's codes that no retry changes. iceberg-go gives only their text.
+var refusedLogin = regexp.MustCompile(`\b(invalid_(client|grant|request|scope)|unauthorized_client|unsupported_grant_type)\b`)
+
 func explain(err error) error {
-	if errors.Is(err, rest.ErrUnauthorized) || errors.Is(err, rest.ErrForbidden) {
+	if errors.Is(err, rest.ErrUnauthorized) || errors.Is(err, rest.ErrForbidden) || errors.Is(err, rest.ErrOAuthError) && refusedLogin.MatchString(err.Error()) {
 		return retry.Permanent(fmt.Errorf("%w; check the URL's client and secret, or its token, and their rights in the catalog", err))
 	}
 	return err
