@@ -66,11 +66,11 @@ func (s *store) do(ctx context.Context, size int64, request func(context.Context
 	timeout := min(max(s.Lease/3, 2*time.Second), 10*time.Second) + time.Duration(size/slowestRate)*time.Second
 	longestPause := min(s.Lease/10, 2*time.Second)
 	pauses := retry.NewBackoff(min(retry.First, longestPause), longestPause)
-	for try, slack := 1, time.Duration(1); ; try++ {
-		attempt, cancel := context.WithTimeout(ctx, slack*timeout)
+	for try, longest := 1, 4*timeout; ; try++ {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
 		err := request(attempt)
 		if attempt.Err() != nil {
-			slack = min(2*slack, 4)
+			timeout = min(2*timeout, longest)
 		}
 		cancel()
 		switch {
