@@ -3,6 +3,7 @@ package walrill
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -909,5 +910,18 @@ func TestAnArchiveThatWentBackReplacesNothing(t *testing.T) {
 		must(t, err)
 		wantRows(t, keysOf(events), 0, 20)
 		s.openAt(dir)
+	})
+}
+
+func TestTextWithNoRepeatsIsCompressed(t *testing.T) {
+	atSite(t, func(s *site) {
+		t, h, c, noise := s.T, s.openNew(), row(0), make([]byte, 100_000)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		c.After = hex.AppendEncode(nil, noise)
+		_, err := h.Append(t.Context(), c)
+		must(t, errors.Join(err, h.Close()))
+		if sent := h.client.Counts().Sent; sent > 130_000 {
+			t.Errorf("200,000 hex digits took %d bytes", sent)
+		}
 	})
 }

@@ -162,7 +162,7 @@ type codec struct {
 func newCodec(window int) codec {
 	// With these options neither can fail, or starts a goroutine.
 	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true))
+		zstd.WithWindowSize(window), zstd.WithLowerEncoderMem(true), zstd.WithAllLitEntropyCompression(true)) // for hex and base64
 	d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(4<<30))
 	return codec{e, d}
 }
