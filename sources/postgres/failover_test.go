@@ -115,10 +115,17 @@ func TestALaterWriterEndsTheSessionsOfAnEarlierOne(t *testing.T) {
 	}
 	alive := func(c *conn) bool { return c.exec(context.Background(), "SELECT 1") == nil }
 	first, firstStream := enter(1)
+	stranger, err := settings.connect(t.Context(), plainConn)
+	must(t, err)
+	defer stranger.close()
+	must(t, stranger.exec(t.Context(), "SELECT pg_advisory_lock_shared("+first.sourceKey()+", 1)"))
 	second, secondStream := enter(2)
 	eventually(t, "the first writer's sessions end", func() bool { return !alive(first.ctl) && !alive(firstStream) })
 	enter(1)
 	if enter(2); !alive(second.ctl) || !alive(secondStream) {
 		t.Error("a writer that is no later ended the second's sessions")
+	}
+	if !alive(stranger) {
+		t.Error("an application's session was ended for the keys of its own lock")
 	}
 }
