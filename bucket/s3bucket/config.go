@@ -50,6 +50,7 @@ type settings struct {
 	bucket, prefix string
 	user           *url.Userinfo
 	tls            tlsconfig.Files
+	wantsTLS       bool // the URL has a parameter of it
 }
 
 func (c Config) read() (settings, error) {
@@ -64,6 +65,7 @@ func (c Config) read() (settings, error) {
 	q.Bool("instance_role", &s.InstanceRole)
 	q.Bool("virtual_host", &s.VirtualHost)
 	s.tls.Read(q)
+	s.wantsTLS = s.tls != tlsconfig.Files{}
 	if err := q.Err(); err != nil {
 		return s, err
 	}
@@ -90,6 +92,9 @@ func (s settings) client() (*minio.Core, *http.Transport, error) {
 	endpoint, err := url.Parse(cmp.Or(s.Endpoint, "https://s3.amazonaws.com"))
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "" {
 		return nil, nil, &params.Error{Name: "endpoint", Err: errors.New("write it as https://HOST:PORT, or with http://")}
+	}
+	if endpoint.Scheme == "http" && s.wantsTLS {
+		return nil, nil, &params.Error{Name: "endpoint", Err: errors.New("with http:// the tls_ parameters would protect nothing; write https://")}
 	}
 	options := &minio.Options{Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: attempts}
 	if s.Endpoint != "" {

@@ -6,7 +6,9 @@ package s3bucket
 import (
 	"context"
 	"crypto/md5"
+	"crypto/x509"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,6 +17,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/minio/minio-go/v7"
 
@@ -28,7 +31,8 @@ type Bucket struct {
 	core      *minio.Core
 	transport *http.Transport
 	name      string
-	prefix    string // empty, or with a slash at its end
+	prefix    string      // empty, or with a slash at its end
+	sought    atomic.Bool // the store has been asked for the bucket, and did not deny having it
 }
 
 // New makes no request.
@@ -41,7 +45,7 @@ func New(config Config) (*Bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Bucket{core, transport, s.bucket, s.prefix}, nil
+	return &Bucket{core: core, transport: transport, name: s.bucket, prefix: s.prefix}, nil
 }
 
 // Close ends the idle connections. Without it they end by themselves within a minute.
@@ -68,6 +72,9 @@ func (b *Bucket) Create(ctx context.Context, name string, content *io.SectionRea
 	if err != nil {
 		return err
 	}
+	if err := b.seek(ctx, key); err != nil {
+		return b.explain("creating", name, err)
+	}
 	size, digest := content.Size(), md5.New()
 	if _, err := io.CopyN(digest, io.NewSectionReader(content, 0, size), size); err != nil {
 		return err
@@ -77,6 +84,21 @@ func (b *Bucket) Create(ctx context.Context, name string, content *io.SectionRea
 	options.SetMatchETagExcept("*")
 	_, err = b.core.PutObject(ctx, b.name, key, io.NewSectionReader(content, 0, size), size, base64.StdEncoding.EncodeToString(digest.Sum(nil)), "", options)
 	return b.explain("creating", name, err)
+}
+
+// seek reads before the first write, at which SeaweedFS would make a mistyped bucket.
+func (b *Bucket) seek(ctx context.Context, key string) error {
+	if b.sought.Load() {
+		return nil
+	}
+	body, _, _, err := b.core.GetObject(ctx, b.name, key, minio.GetObjectOptions{})
+	if err == nil {
+		body.Close()
+	} else if reply := minio.ToErrorResponse(err); reply.Code == minio.NoSuchBucket || reply.StatusCode/100 != 4 {
+		return err
+	}
+	b.sought.Store(true) // credentials that may only write get no further answer
+	return nil
 }
 
 // Get implements [bucket.Bucket].
@@ -185,6 +207,10 @@ func (b *Bucket) explain(doing, name string, err error) error {
 		err = bucket.ErrNotFound
 	case remedies[reply.Code] != "":
 		err = fmt.Errorf("%w (%s); %s", bucket.ErrRefused, reply.Code, remedies[reply.Code])
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		err = fmt.Errorf("%w; name the store's authority with tls_ca, or AWS_CA_BUNDLE", err)
+	case errors.Is(err, http.ErrSchemeMismatch):
+		err = fmt.Errorf("%w; turn on the store's TLS, or write its endpoint with http://", err)
 	case reply.StatusCode != 0:
 		err = fmt.Errorf("status %d: %.200s", reply.StatusCode, printable.Line(reply.Error()))
 	}

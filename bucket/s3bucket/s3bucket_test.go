@@ -1,9 +1,16 @@
 package s3bucket
 
 import (
+	"crypto/rand"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -30,6 +37,42 @@ func TestAWrongSettingIsNotAnEmptyBucket(t *testing.T) {
 		if !errors.Is(err, bucket.ErrRefused) || !strings.Contains(err.Error(), remedy) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want a remedy with %q: %v", remedy, err)
 		}
+	}
+}
+
+func TestAWriteMakesNoBucket(t *testing.T) {
+	b := open(t, strings.Replace(buckettest.S3(t), "@test/", "@"+strings.ToLower(rand.Text())+"/", 1))
+	for range 2 {
+		if err := bucket.Probe(t.Context(), b); !errors.Is(err, bucket.ErrRefused) || !strings.Contains(err.Error(), "create the bucket") {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestTLS(t *testing.T) {
+	address, endpoint, _ := strings.Cut(buckettest.S3(t), "endpoint=")
+	clearEnvironment(t)
+	store, err := url.Parse(endpoint)
+	if err != nil {
+		t.Fatal(err)
+	}
+	front := httptest.NewUnstartedServer(httputil.NewSingleHostReverseProxy(store))
+	front.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
+	front.StartTLS()
+	defer front.Close()
+	ca := filepath.Join(t.TempDir(), "ca.pem")
+	if err := os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	probe := func(endpoint string) error { return bucket.Probe(t.Context(), open(t, address+"endpoint="+endpoint)) }
+	for endpoint, want := range map[string]string{front.URL: "tls_ca", "https://" + store.Host: "with http://", front.URL + "&tls_ca=" + ca: "<nil>"} {
+		if got := fmt.Sprint(probe(endpoint)); !strings.Contains(got, want) {
+			t.Errorf("%s: %s; want %s", endpoint, got, want)
+		}
+	}
+	t.Setenv("AWS_CA_BUNDLE", ca)
+	if err := errors.Join(probe(front.URL), probe(endpoint)); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -62,7 +105,8 @@ func TestTheUsualVariables(t *testing.T) {
 func TestMistakes(t *testing.T) {
 	clearEnvironment(t)
 	for url, want := range map[string]string{
-		"s3://logs/a":                                  "has no credentials",
+		"s3://logs/a": "has no credentials",
+		"s3://k:s@logs?endpoint=http://h&tls_ca=ca": "write https://",
 		"s3://key@logs/a":                              "no secret",
 		"s3://key:hunter2@127.0.0.1:9000/logs":         "names no bucket",
 		"s3://key:hunter2@logs/a//b":                   "no part of the prefix",
