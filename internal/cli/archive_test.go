@@ -37,6 +37,9 @@ func TestArchiveOutlivesItsDirectory(t *testing.T) {
 	}
 	stdout, _ := s.run(0, "check --dir ~/d"+archive)
 	s.contains(stdout, "only one writer", "no log yet", "would be lost with that")
+	if left, err := os.ReadDir(s.path("")); err != nil || len(left) > 0 {
+		t.Errorf("check leaves %v behind: %v", left, err)
+	}
 	s.holdsRows(run(3), 1, 3)
 	s.remove("d")
 	s.holdsRows(run(6), 4, 6)
@@ -57,6 +60,11 @@ func TestArchiveOutlivesItsDirectory(t *testing.T) {
 	stdout, _ = s.run(0, "tail --dir ~/late")
 	s.holdsRows(stdout, 1, 6)
 	s.run(1, "restore --dir ~/late"+archive)
+	const fromCopy = "run --once --dir ~/late --from counter://h/db?rows=7"
+	s.fails(1, fromCopy, "is a restored copy")
+	s.remove("late/COPY")
+	stdout, _ = s.run(0, fromCopy)
+	s.holdsRows(stdout, 7, 7)
 
 	stdout, _ = s.run(0, "follow --once --name far"+archive)
 	s.holdsRows(stdout, 1, 6)
@@ -64,6 +72,15 @@ func TestArchiveOutlivesItsDirectory(t *testing.T) {
 	stdout, _ = s.run(0, "follow --once --name far"+archive)
 	s.holdsRows(stdout, 7, 8)
 	s.fails(1, "run --once --dir ~/d", "archive")
+}
+
+func TestADestinationOnALostDiskIsFilledAgain(t *testing.T) {
+	s := newSandbox(t)
+	for rows, machine := range []string{"one", "two", "one"} {
+		s.write("c.yaml", fmt.Sprintf("dir: %s/d\narchive: file:a\nsources:\n  c: counter://h/db?rows=%d\nconsumers:\n  out: file:%[1]s/out.jsonl\n", machine, rows+1))
+		s.run(0, "run --once --config ~/c.yaml")
+		s.holdsRows(s.read(machine+"/out.jsonl"), 1, rows+1)
+	}
 }
 
 func TestArchiveInAConfigFile(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -16,8 +17,17 @@ import (
 )
 
 func checkArchive(ctx context.Context, p *pipeline.Pipeline) (sources.Report, error) {
-	archive := p.Options.Archive
-	if err := bucket.Probe(ctx, archive.Bucket); err != nil {
+	archive, folder := p.Options.Archive, p.ArchiveFolder()
+	store := archive.Bucket
+	if above := nearest(folder); above != folder { // try its file system, and leave no folder behind
+		scratch, err := os.MkdirTemp(above, ".walrill-check-")
+		if err != nil {
+			return sources.Report{}, fmt.Errorf("the folder cannot be made: %w; mount its volume, or name one that this user may write", err)
+		}
+		defer os.RemoveAll(scratch)
+		store = bucket.Dir(scratch)
+	}
+	if err := bucket.Probe(ctx, store); err != nil {
 		return sources.Report{}, err
 	}
 	report := reportOK("the store lets only one writer create an object, also in a race")
@@ -31,7 +41,7 @@ func checkArchive(ctx context.Context, p *pipeline.Pipeline) (sources.Report, er
 			Text: fmt.Sprintf("it holds a log from position %d to %d, last written in epoch %d", stats.Oldest, stats.Position, stats.Epoch),
 		})
 	}
-	if folder := p.ArchiveFolder(); folder != "" && p.Dir != "" && device(folder) == device(endpoint.Absolute(p.Dir)) {
+	if folder != "" && p.Dir != "" && device(folder) == device(endpoint.Absolute(p.Dir)) {
 		report.Findings = append(report.Findings, sources.Finding{
 			Severity: sources.Caution, Text: "it is on the data directory's file system, and would be lost with that", Remedy: "name a folder on another volume, and see that it is mounted",
 		})
@@ -39,11 +49,17 @@ func checkArchive(ctx context.Context, p *pipeline.Pipeline) (sources.Report, er
 	return report, nil
 }
 
+// nearest returns an absolute path if it exists, and else the closest folder above it that does.
+func nearest(path string) string {
+	if _, err := os.Stat(path); err == nil || !filepath.IsAbs(path) || path == "/" {
+		return path
+	}
+	return nearest(filepath.Dir(path))
+}
+
 // device names the file system that has an absolute path, or would have it.
 func device(path string) uint64 {
 	var info unix.Stat_t
-	for unix.Stat(path, &info) != nil && path != "/" {
-		path = filepath.Dir(path)
-	}
-	return uint64(info.Dev) //nolint:unconvert // it has 32 bits on macOS
+	_ = unix.Stat(nearest(path), &info) // at worst a caution is missed
+	return uint64(info.Dev)             //nolint:unconvert // it has 32 bits on macOS
 }

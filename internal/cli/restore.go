@@ -21,7 +21,7 @@ func newRestore(a *console.App) *cobra.Command {
 		Short:   "Make a data directory from an archive, as of a position or a time",
 		Long: `Restore fills an empty directory with all that the archive keeps, up to a place.
 It only reads the archive, so the writer may be running. The directory is a copy
-to look at or to deliver from, and does not write to that archive.
+to look at or to deliver from. It runs no source until its file COPY is deleted.
 
 To go on after the loss of a machine, use walrill run --archive instead.`,
 		Example: `  walrill restore --archive s3://logs/shop --dir copy
@@ -52,6 +52,9 @@ func restore(ctx context.Context, p *pipeline.Pipeline, until *option.Place) (er
 		}
 	}
 	if end, err = archive.Restore(ctx, p.Dir, end); err != nil {
+		return err
+	}
+	if err := p.MarkCopy(); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(p.Stdout, "Restored %s from %s, up to position %d.\n", p.Dir, archive.Bucket, end)

@@ -49,6 +49,11 @@ func (p *Pipeline) Reread() (*Pipeline, error) {
 	if err := errors.Join(p.refuseNewSettings(next), next.readSections(file)); err != nil {
 		return nil, err
 	}
+	if !p.reading.beside {
+		if err := next.RefuseCopy(); err != nil {
+			return nil, err
+		}
+	}
 	next.Options.Archive = p.Options.Archive // which is open, and has not changed
 	if err := next.Open(); err != nil {
 		return nil, errors.Join(err, next.Close())

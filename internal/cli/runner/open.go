@@ -16,6 +16,9 @@ import (
 // open makes this process the writer of the data directory. With an archive that
 // may take any time, so the server answers meanwhile.
 func (r *Runner) open(ctx context.Context, server *server) (*walrill.Engine, error) {
+	if err := r.RefuseCopy(); err != nil {
+		return nil, err
+	}
 	options := r.Options
 	options.Logger = r.Logger()
 	if r.Durability == "log_only" {
