@@ -11,7 +11,6 @@ import (
 
 	"github.com/walrill/walrill/consumer/wrap"
 	"github.com/walrill/walrill/event"
-	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -110,7 +109,7 @@ func TestAFailedSourcesBacklogIsWatchedUntilItsRemovalOrTheClose(t *testing.T) {
 	fail := func(name string) context.Context {
 		asked := make(chan context.Context)
 		wantErr(t, e.Capture(t.Context(), name, sources.Func(func(ctx context.Context, log sources.Log) error {
-			backlog.Watch(ctx, log.Logger(), time.Millisecond, func(ctx context.Context) (sources.Backlog, error) {
+			log.WatchBacklog(time.Millisecond, func(ctx context.Context) (sources.Backlog, error) {
 				select {
 				case asked <- ctx:
 					<-ctx.Done()

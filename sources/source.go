@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/contract"
@@ -113,6 +114,11 @@ type Log interface {
 	// ReportBacklog publishes what the database keeps for this source. The figure
 	// is shown for a minute, so report it more often than that.
 	ReportBacklog(b Backlog)
+	// WatchBacklog has the engine report what measure returns, every so often, or with
+	// 0 every 15 seconds. The figure matters most while the stream stands still, so
+	// that goes on after Run has returned, and measure needs a connection of its own.
+	// It ends at a Permanent error, the next call, the source's removal or Close.
+	WatchBacklog(every time.Duration, measure func(context.Context) (Backlog, error))
 
 	// HoldBack says that a selected table is not being captured, while the
 	// others go on. The cause gives the remedy; nil releases the table. Status

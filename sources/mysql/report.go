@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/walrill/walrill/internal/conn/myconn"
-	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 	"github.com/walrill/walrill/sources/mysql/internal/binlog"
 )
@@ -33,13 +32,13 @@ func (q *queue) snapshots(yield func(sources.TableSnapshot) bool) {
 }
 
 // watchBacklog reports how much of the binlog lies past the position, from now on.
-func (r *run) watchBacklog(ctx context.Context) {
+func (r *run) watchBacklog() {
 	r.reported.Store(new(r.position.Place))
 	if b, err := readBacklog(r.conn, r.position.Place); err == nil {
 		r.log.ReportBacklog(b)
 	}
 	dialer, reported := r.dial, r.reported // the watch outlives the run
-	backlog.Watch(ctx, r.log.Logger(), r.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
+	r.log.WatchBacklog(r.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
 		c, err := dialer.Dial(ctx)
 		if err != nil {
 			return sources.Backlog{}, err

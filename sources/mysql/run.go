@@ -193,7 +193,7 @@ func (r *run) follow(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r.watchBacklog(ctx)
+	r.watchBacklog()
 	d := r.dial
 	d.SilenceTimeout = r.StallTimeout
 	// Ids that people choose are small, so a derived one has its top bit set.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/conn/myconn"
@@ -82,6 +83,8 @@ func (s *script) MayReload() bool         { return false }
 
 func (s *script) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
 func (s *script) ReportBacklog(sources.Backlog)                   {}
+
+func (s *script) WatchBacklog(time.Duration, func(context.Context) (sources.Backlog, error)) {}
 
 func (s *script) HoldBack(table string, cause error) {
 	s.lines = append(s.lines, fmt.Sprint("hold ", table, " ", cause != nil))

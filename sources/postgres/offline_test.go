@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -40,6 +41,8 @@ func (*memoryLog) Requests() <-chan sources.Request { return nil }
 
 func (*memoryLog) ReportSnapshots(iter.Seq[sources.TableSnapshot]) {}
 func (*memoryLog) ReportBacklog(sources.Backlog)                   {}
+
+func (*memoryLog) WatchBacklog(time.Duration, func(context.Context) (sources.Backlog, error)) {}
 
 func (l *memoryLog) Notify(_ context.Context, _ event.NoticeKind, text string) error {
 	l.lines = append(l.lines, text)

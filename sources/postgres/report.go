@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/walrill/walrill/internal/engine/backlog"
 	"github.com/walrill/walrill/sources"
 )
 
@@ -25,7 +24,7 @@ func (s *session) watchBacklog(ctx context.Context, slot string) {
 		s.log.ReportBacklog(b)
 	}
 	settings := s.settings // the watch outlives the session
-	backlog.Watch(ctx, s.log.Logger(), s.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
+	s.log.WatchBacklog(s.backlogInterval, func(ctx context.Context) (sources.Backlog, error) {
 		c, err := settings.connect(ctx, plainConn)
 		if err != nil {
 			return sources.Backlog{}, classify(err)

@@ -34,21 +34,10 @@ type Meter struct {
 	stop func() // ends the watch, if there is one
 }
 
-type meterKey struct{}
-
-// With returns the context for a source's Run.
-func With(ctx context.Context, m *Meter) context.Context {
-	return context.WithValue(ctx, meterKey{}, m)
-}
-
-// Watch has the meter of ctx call measure after each interval, where 0 is the usual
-// one. That goes on after ctx has ended, until the next Watch or [Meter.Stop].
-func Watch(ctx context.Context, logger *slog.Logger, interval time.Duration, measure Measure) {
-	m, ok := ctx.Value(meterKey{}).(*Meter)
-	if !ok {
-		return
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+// Watch calls measure after each interval, where 0 is the usual one, until the next
+// Watch or [Meter.Stop].
+func (m *Meter) Watch(logger *slog.Logger, interval time.Duration, measure Measure) {
+	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() { m.watch(ctx, logger, cmp.Or(interval, usualInterval), measure) })
 	m.replace(func() {

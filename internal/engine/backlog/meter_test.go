@@ -19,9 +19,7 @@ func TestAWatchOutlivesItsRun(t *testing.T) {
 		var calls atomic.Int64
 		// watch stands for a Run that returns at once.
 		watch := func(err error) {
-			ctx, cancel := context.WithCancel(With(t.Context(), &m))
-			defer cancel()
-			Watch(ctx, slog.New(slog.DiscardHandler), 0, func(context.Context) (sources.Backlog, error) {
+			m.Watch(slog.New(slog.DiscardHandler), 0, func(context.Context) (sources.Backlog, error) {
 				return sources.Backlog{Size: calls.Add(1)}, err
 			})
 		}

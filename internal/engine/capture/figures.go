@@ -1,16 +1,22 @@
 package capture
 
 import (
+	"context"
 	"encoding/json"
 	"iter"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/sources"
 )
 
 func (s *session) ReportBacklog(b sources.Backlog) { s.meter.Report(b) }
+
+func (s *session) WatchBacklog(every time.Duration, measure func(context.Context) (sources.Backlog, error)) {
+	s.meter.Watch(s.Logger(), every, measure)
+}
 
 func (s *session) ReportSnapshots(due iter.Seq[sources.TableSnapshot]) {
 	s.mu.Lock()

@@ -104,7 +104,7 @@ func (r *runner) run(ctx context.Context) (retrying, err error) {
 
 // attempt is the nth call of the source's Run.
 func (r *runner) attempt(ctx context.Context, n int) (err error) {
-	ctx, cancel := context.WithCancel(backlog.With(ctx, r.meter))
+	ctx, cancel := context.WithCancel(ctx)
 	s := &session{runner: r, number: n, ctx: ctx, offers: make(chan sources.Request)}
 	s.admission.trial = trial.From(ctx)
 	var offering sync.WaitGroup

@@ -12,7 +12,7 @@ func TestPathsExist(t *testing.T) {
 	for _, page := range readPages(t) {
 		for _, span := range page.Spans {
 			// The data directory has folders of some of those names too.
-			if _, err := fs.Stat(root, span.Text); err != nil && ours.MatchString(span.Text) && span.Text != "sources/status" {
+			if _, err := fs.Stat(root, span.Text); err != nil && ours.MatchString(span.Text) && span.Text != "sources/status" && span.Text != "sources/dropped" {
 				t.Errorf("%s: there is no %s", span.Where(), span.Text)
 			}
 		}
