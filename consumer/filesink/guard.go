@@ -37,7 +37,7 @@ func (m mark) isIn(f io.ReaderAt) (bool, error) {
 
 // checkMark refuses to go on in f, the file at the sink's path, if the lines so far
 // are neither there nor in a file that was renamed. It clears the mark of such a one.
-func (s *Sink) checkMark(f file) error {
+func (s *Sink) checkMark(f io.ReaderAt) error {
 	m := s.journal.mark
 	if m == (mark{}) {
 		return nil
@@ -56,6 +56,17 @@ func (s *Sink) checkMark(f file) error {
 	}
 	s.journal.mark = mark{}
 	return nil
+}
+
+// checkPath is checkMark for whatever has the sink's path now, if anything does.
+func (s *Sink) checkPath() error {
+	f, err := os.Open(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.checkMark(bytes.NewReader(nil))
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(s.checkMark(f), f.Close())
 }
 
 // checkFirst refuses to start in a file that lines would spoil, or that has them
@@ -102,11 +113,12 @@ func (s *Sink) checkPacked(f file) error {
 	return nil
 }
 
-// openJournal opens the journal of a file that exists. A symbolic link with none
-// of its own has its target's.
+// openJournal opens the file's journal. A symbolic link with none of its own has its target's.
 func (s *Sink) openJournal() (*journal, error) {
 	target, err := filepath.EvalSymlinks(s.path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		target = s.path
+	} else if err != nil {
 		return nil, err
 	}
 	path, other := journalPath(s.path), journalPath(target)

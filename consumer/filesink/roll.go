@@ -37,14 +37,10 @@ func (s *Sink) rollIfDue() error {
 // roll first has the journal forget the file, since whoever waits for it may take it
 // away at once. A crash before the rename leaves it in use for one more flush.
 func (s *Sink) roll() error {
-	f, err := s.open(s.path, os.O_APPEND)
-	if err != nil {
+	if err := s.checkPath(); err != nil {
 		return err
 	}
 	j := s.journal
-	if err := errors.Join(s.checkMark(f), f.Close()); err != nil {
-		return err
-	}
 	ours := j.mark != mark{} // or somebody else has rotated it
 	if j.mark = (mark{}); !ours {
 		return j.save(j.last.Cursor, nil)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/walrill/walrill/consumer"
 	"github.com/walrill/walrill/event"
+	"github.com/walrill/walrill/internal/codec/packed"
 	"github.com/walrill/walrill/internal/testing/lakejudge"
 	"github.com/walrill/walrill/internal/testing/testenv"
 )
@@ -27,7 +28,7 @@ func texts(t *testing.T, dir string) (all []string) {
 	paths, _ := filepath.Glob(dir + "/out*") // "out-" sorts before "out."
 	for _, path := range paths {
 		data := read(t, path)
-		if data == "" {
+		if data == "" && packed.For(path) == nil {
 			continue
 		}
 		var r io.Reader = strings.NewReader(data)
@@ -111,6 +112,17 @@ func TestACompressedFileIsNotSpoiled(t *testing.T) {
 
 	must(t, os.Remove(journalPath(path)))
 	refused(path, "may have these events already")
+}
+
+func TestNoCompressedFileIsEmpty(t *testing.T) {
+	dir := t.TempDir() + "/new"
+	config := Config{Path: dir + "/out.gz", RollBytes: 1}
+	for rolled, groups := range [][]string{nil, {"a"}, {"a", "b"}} {
+		must(t, errors.Join(deliverWith(t, config, openOrCreate, groups...), deliverWith(t, config, openOrCreate)))
+		if paths, _ := filepath.Glob(dir + "/out*"); len(paths) != rolled || len(texts(t, dir)) != rolled {
+			t.Errorf("after %d rolls there are %q", rolled, paths)
+		}
+	}
 }
 
 func TestDuckDBReadsCompressedFiles(t *testing.T) {

@@ -96,11 +96,7 @@ func (s *Sink) inspect(log string) error {
 		j.mark = mark{}
 		return j.save("", nil)
 	}
-	f, err := s.open(s.path, os.O_APPEND)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(s.checkMark(f), f.Close()); err != nil || j.mark == j.last.Mark {
+	if err := s.checkPath(); err != nil || j.mark == j.last.Mark {
 		return err
 	}
 	return j.save(j.last.Cursor, nil) // the renamed file may go now
@@ -114,11 +110,11 @@ func (s *Sink) isAbandoned(log string) bool {
 		return false
 	}
 	info, err := os.Stat(s.path)
-	return err == nil && info.Size() == 0
+	return errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0
 }
 
 // start opens the sink, unless it is open.
-func (s *Sink) start(ctx context.Context) error {
+func (s *Sink) start(ctx context.Context) (err error) {
 	if s.invalid != nil || s.journal != nil || s.stream != nil {
 		return cmp.Or(s.invalid, s.rollFailure)
 	}
@@ -127,12 +123,7 @@ func (s *Sink) start(ctx context.Context) error {
 		s.stream, err = os.OpenFile(s.path, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
 		return err
 	}
-	// A path that cannot be written should fail now, and leave no journal.
-	f, err := s.open(s.path, os.O_APPEND)
-	if err != nil {
-		return err
-	}
-	if err := f.Close(); err != nil {
+	if err := s.touch(); err != nil {
 		return err
 	}
 	if s.journal, err = s.openJournal(); err != nil {
@@ -144,6 +135,19 @@ func (s *Sink) start(ctx context.Context) error {
 		}
 		return s.fix()
 	})
+}
+
+// touch has a path that cannot be written fail before it gets a journal. A compressed
+// file is made only with its first lines, since zcat takes an empty one for damaged.
+func (s *Sink) touch() error {
+	if _, err := os.Lstat(s.path); s.packer != nil && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	f, err := s.open(s.path, os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 // isDescriptor reports whether path names one of the process's open files. A

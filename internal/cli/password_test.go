@@ -19,6 +19,7 @@ import (
 
 	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/testing/brokertest"
+	"github.com/walrill/walrill/internal/testing/buckettest"
 	"github.com/walrill/walrill/internal/testing/pgtest"
 	"github.com/walrill/walrill/internal/testing/testenv"
 	"github.com/walrill/walrill/internal/testing/verticasim"
@@ -44,6 +45,7 @@ func guardedServers() map[string]guardedServer {
 		"kafka":   {startKafka, "(?i)password"},
 		"nats":    {startNATS, "(?i)authorization violation"},
 		"http":    {startWebhook, "401"},
+		"parquet": {func(t *testing.T) string { return "parquet+" + buckettest.S3(t) }, "(?i)signature"},
 	}
 }
 
@@ -103,7 +105,7 @@ func TestAWrongPasswordIsNamedAndNeverShown(t *testing.T) {
 	try := func(role, scheme string) {
 		server, known := guardedServers()[scheme]
 		switch {
-		case scheme == "counter", scheme == "fickle", scheme == "broken", scheme == "file", scheme == "sqlite", scheme == "parquet", scheme == endpoint.StdoutScheme:
+		case scheme == "counter", scheme == "fickle", scheme == "broken", scheme == "file", scheme == "sqlite", scheme == endpoint.StdoutScheme:
 		case !known:
 			t.Errorf("no wrong password is tried on %s", scheme)
 		default:
@@ -136,7 +138,9 @@ func tryWrongPassword(s sandbox, role string, server guardedServer) {
 		s.write("w.yaml", "dir: d\nsources: {s: 'counter://h?rows=1'}\nconsumers: "+entry)
 		lines = append(lines, "run --dir ~/d --to "+typed, "follow --dir ~/d --to "+typed, "backup --config ~/w.yaml")
 	}
+	const history = "parquet+s3" // which neither apply nor verify takes
 	switch _, err := endpoint.FindSource(typed); {
+	case u.Scheme == history:
 	case err != nil && u.Scheme != "http":
 		lines = append(lines, "apply --group g --from "+typed)
 	case err == nil && role == "source":
@@ -144,7 +148,7 @@ func tryWrongPassword(s sandbox, role string, server guardedServer) {
 	case err == nil:
 		lines = append(lines, "verify --from counter://h --to "+typed)
 	}
-	if role == "consumer" {
+	if role == "consumer" && u.Scheme != history {
 		broker := brokertest.StartNATS(s.T).URL
 		s.run(0, "run --dir ~/sender --once --from counter://h?rows=1 --to "+broker)
 		lines = append(lines, "apply --group g --from "+broker+" --to "+strings.Replace(typed, "prefix=shop", "prefix={table}", 1))
