@@ -94,19 +94,22 @@ func (t *turn) ask(ctx context.Context) (stored event.Cursor, err error) {
 
 // reconcile brings c in line with the cursor that the consumer has stored.
 func (t *turn) reconcile(c *metastore.Consumer, stored event.Cursor, layout wal.Layout) (err error) {
-	moved := c.Moved
+	moved, restored, through := c.Moved, c.Restored, c.Through
 	if t.resumes && !c.Resumes && !moved && c.Position > c.Through {
 		if moved, err = t.leftLanes(c); err != nil {
 			return err
 		}
 	}
-	if c.Resumes, c.Moved, c.Fills = t.resumes, false, t.cfg.Fill != nil; !t.resumes {
+	if c.Resumes, c.Moved, c.Restored, c.Fills = t.resumes, false, false, t.cfg.Fill != nil; !t.resumes {
 		return nil
 	}
 	switch {
 	case moved || stored == c.Stored:
 	case stored == "": // the target has been emptied
 		c.Through, err = cursor.Resolve(layout, t.cfg.StartAt)
+		if restored { // or it is on the last machine, and a later start would leave a gap between the two
+			c.Through = min(c.Through, through)
+		}
 	default:
 		c.Through, err = t.recognize(stored)
 	}

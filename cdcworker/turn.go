@@ -164,7 +164,7 @@ func (t *turn) pin(ctx context.Context, change func(*metastore.Consumer, wal.Lay
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := &t.state
-	s.Position, s.Resumes, s.Stored, s.Through, s.Moved = c.Position, c.Resumes, c.Stored, c.Through, c.Moved
+	s.Position, s.Resumes, s.Stored, s.Through, s.Moved, s.Restored = c.Position, c.Resumes, c.Stored, c.Through, c.Moved, c.Restored
 	s.Wrappers, s.Owed, s.Fills = c.Wrappers, c.Owed, c.Fills
 	t.handled.Store(uint64(c.Position))
 	return nil

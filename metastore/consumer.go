@@ -62,6 +62,9 @@ type Consumer struct {
 	// Moved says that the cursor was set by hand, and overrules the next answer.
 	Moved  bool   `json:"moved,omitempty"`
 	Resets uint64 `json:"resets,omitempty"`
+	// Restored says that it has not run since it came from an archive. Its target
+	// may have stayed behind on another machine.
+	Restored bool `json:"restored,omitempty"`
 	// Fills says that it is filled at each start, and so needs the log only while it runs.
 	Fills bool `json:"fills,omitempty"`
 

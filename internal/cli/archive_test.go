@@ -83,6 +83,18 @@ func TestADestinationOnALostDiskIsFilledAgain(t *testing.T) {
 	}
 }
 
+func TestALateStartLeavesNoGapBetweenMachines(t *testing.T) {
+	s := newSandbox(t)
+	run := func(machine string, rows int, consumer string) {
+		s.run(0, fmt.Sprintf("run --once --archive file:~/a --dir ~/%s --from counter://h/db?rows=%d %s", machine, rows, consumer))
+	}
+	run("one", 2, "--name out --to file:~/one.jsonl")
+	run("one", 4, "--name other") // archived, and not delivered to out
+	run("two", 5, "--name out --to file:~/two.jsonl --start-at newest")
+	s.holdsRows(s.read("one.jsonl"), 1, 2)
+	s.holdsRows(s.read("two.jsonl"), 3, 5)
+}
+
 func TestArchiveInAConfigFile(t *testing.T) {
 	s := newSandbox(t)
 	s.write("host.yaml", "dir: d\narchive: file:a/\narchive_lease: 5s\nsources:\n  c: counter://h/db?rows=2\nconsumers:\n  out: file:out.jsonl\n")
