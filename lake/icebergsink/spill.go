@@ -29,9 +29,25 @@ func compareOps(a, b op) int {
 	return cmp.Compare(a.serial, b.serial)
 }
 
+// inLongRuns reports whether ops are stretches of rising keys, as a snapshot's readers give them.
+func inLongRuns(ops []op) bool {
+	const longRun = 256
+	falls := 0
+	for i := 1; i < len(ops) && falls <= len(ops)/longRun; i++ {
+		if ops[i].key.Compare(ops[i-1].key) < 0 {
+			falls++
+		}
+	}
+	return falls <= len(ops)/longRun
+}
+
 // sortOps returns the distinct keys, and where the ops of each end.
 func sortOps(ops []op) (keys []keyindex.Key, ends []int32) {
-	slices.SortFunc(ops, compareOps)
+	if inLongRuns(ops) {
+		slices.SortStableFunc(ops, compareOps) // it merges, and so moves whole stretches
+	} else {
+		slices.SortFunc(ops, compareOps)
+	}
 	keys, ends = make([]keyindex.Key, 0, len(ops)), make([]int32, 0, len(ops))
 	for i := range ops {
 		if i+1 == len(ops) || ops[i+1].key != ops[i].key {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -26,8 +27,11 @@ func fieldsOf(c event.Column) []Field {
 func throughFile(t *testing.T, fields []Field, image string, verbatim ...event.Verbatim) parquet.Row {
 	t.Helper()
 	row := make(parquet.Row, len(fields))
-	if err := NewCodec(fields, 1).Decode(row, []byte(image), event.ImageAfter, verbatim); err != nil {
-		t.Fatal(err)
+	codec := NewCodec(fields, 1)
+	for range 2 { // a field's first value takes another way than the rest
+		if err := codec.Decode(row, []byte(image), event.ImageAfter, verbatim); err != nil {
+			t.Fatal(err)
+		}
 	}
 	var file bytes.Buffer
 	w := NewWriter(&file, Schema(fields))
@@ -45,6 +49,12 @@ func throughFile(t *testing.T, fields []Field, image string, verbatim ...event.V
 		t.Fatalf("the first field is %s, with id %d", first.Name(), first.ID())
 	}
 	return rows[0]
+}
+
+func TestTheLibraryLaysValuesOutAsExpected(t *testing.T) {
+	if !tagsKnown && strconv.IntSize == 64 {
+		t.Error("parquet.Value has changed, so Decode takes its slow way; see tags.go")
+	}
 }
 
 func TestEveryValueComesBack(t *testing.T) {

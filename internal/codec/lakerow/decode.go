@@ -25,6 +25,7 @@ type Codec struct {
 	sourced []int    // its index in fields
 	labels  []string // what comes before its value in an image
 	raw     [][]byte // its JSON in the image at hand, or nil
+	tags    []uint64 // of its values, once it has had one
 	byName  map[string]int
 
 	arena []byte // the bytes of values that are not in their image
@@ -42,7 +43,7 @@ func NewCodec(fields []Field, unfit int) *Codec {
 			c.sourced = append(c.sourced, i)
 		}
 	}
-	c.raw = make([][]byte, len(c.sourced))
+	c.raw, c.tags = make([][]byte, len(c.sourced)), make([]uint64, len(c.sourced))
 	return c
 }
 
@@ -71,13 +72,15 @@ func (c *Codec) Decode(row parquet.Row, image []byte, which event.Image, verbati
 		if raw == nil {
 			continue
 		}
-		if text, ok := findVerbatim(verbatim, which, f.Column.Name); ok {
+		switch text, isVerbatim := findVerbatim(verbatim, which, f.Column.Name); {
+		case isVerbatim:
 			c.setVerbatim(v, f, raw, text)
-		} else if !jsonx.IsNull(raw) && !c.set(v, f, raw) {
-			c.rest = append(c.member(f), raw...)
-		}
-		if !v.IsNull() {
-			*v = v.Level(0, f.definitionLevel(), i)
+			*v = f.At(i, *v)
+		case jsonx.IsNull(raw):
+		case c.set(v, f, raw):
+			c.place(v, n)
+		default:
+			c.rest, *v = append(c.member(f), raw...), f.At(i, *v)
 		}
 	}
 	if len(c.rest) > 0 {
@@ -89,18 +92,10 @@ func (c *Codec) Decode(row parquet.Row, image []byte, which event.Image, verbati
 
 // At returns v as a value of f, the ith field of its row.
 func (f *Field) At(i int, v parquet.Value) parquet.Value {
-	if v.IsNull() {
+	if f.Required || v.IsNull() {
 		return v.Level(0, 0, i)
 	}
-	return v.Level(0, f.definitionLevel(), i)
-}
-
-// definitionLevel is that of a value which is not NULL.
-func (f *Field) definitionLevel() int {
-	if f.Required {
-		return 0
-	}
-	return 1
+	return v.Level(0, 1, i)
 }
 
 // split finds the values of an image that does not have just the expected ones.

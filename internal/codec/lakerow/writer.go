@@ -72,10 +72,12 @@ func (w *Writer) Close() error {
 }
 
 // A pageCodec is zstd with a window that suits a page. With parquet-go's, each encoder takes 16 MiB.
+// Its fastest level takes half the time of its default, for files that are about a tenth larger.
 type pageCodec struct{ compress.Codec }
 
 var pageEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithWindowSize(512<<10), zstd.WithEncoderConcurrency(4), zstd.WithZeroFrames(true), zstd.WithEncoderCRC(false))
+	return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithAllLitEntropyCompression(true),
+		zstd.WithWindowSize(512<<10), zstd.WithEncoderConcurrency(4), zstd.WithZeroFrames(true), zstd.WithEncoderCRC(false))
 })
 
 func (pageCodec) Encode(dst, src []byte) ([]byte, error) {

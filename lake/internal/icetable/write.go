@@ -33,6 +33,8 @@ type Writer struct {
 	scratch *os.File
 	size    int64 // roughly, and without the last two batches
 	filling batch
+	// borrowing lists the fields whose values point to the caller's bytes.
+	borrowing []int
 
 	// These are the background's, until it has been waited for.
 	background errgroup.Group
@@ -57,10 +59,17 @@ func (t *Table) newWriter(suffix string, fields []lakerow.Field, options ...parq
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{
+	schema := lakerow.Schema(fields)
+	w := &Writer{
 		File: newDataFile(t.newLocation(dataFolder, suffix)), table: t, fields: fields, scratch: scratch,
-		encoder: lakerow.NewWriter(scratch, lakerow.Schema(fields), options...),
-	}, nil
+		encoder: lakerow.NewWriter(scratch, schema, options...),
+	}
+	for i, f := range schema.Fields() {
+		if kind := f.Type().Kind(); kind == parquet.ByteArray || kind == parquet.FixedLenByteArray {
+			w.borrowing = append(w.borrowing, i)
+		}
+	}
+	return w, nil
 }
 
 // Write adds a row, and keeps none of its bytes.
@@ -68,8 +77,9 @@ func (w *Writer) Write(row parquet.Row) error {
 	b := &w.filling
 	start, large := len(b.values), false
 	b.values = append(b.values, row...)
-	for i, v := range row {
-		if kind := v.Kind(); kind != parquet.ByteArray && kind != parquet.FixedLenByteArray {
+	for _, i := range w.borrowing {
+		v := &row[i]
+		if v.IsNull() {
 			continue
 		}
 		if content, at := v.ByteArray(), len(b.bytes); at+len(content) > 2*batchBytes {
