@@ -111,6 +111,15 @@ func (e *Engine) deliveries() []*delivery {
 	return slices.Collect(maps.Values(e.consumers))
 }
 
+// hurryConsumers has those flush that put it off, and so hold the log.
+func (e *Engine) hurryConsumers() {
+	for _, d := range e.deliveries() {
+		if handled, ok := d.Handled(); ok {
+			d.Hurry(handled + 1)
+		}
+	}
+}
+
 func (e *Engine) delivery(name string) *delivery {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -125,7 +125,7 @@ func newEngine(dir datadir.Dir, opts Options, w *archive.Writer) (_ *Engine, err
 	}
 	e.keeper = &retention.Keeper{
 		Policy: retention.Policy{Bytes: opts.RetainBytes, For: opts.RetainFor, MaxDiskBytes: opts.MaxDiskBytes, SegmentSize: opts.SegmentSize},
-		Log:    e.log, Dir: e.dir, Checkpoint: e.checkpoint, Archived: w != nil,
+		Log:    e.log, Dir: e.dir, Checkpoint: e.checkpoint, OnFull: e.hurryConsumers, Archived: w != nil,
 	}
 	if err = e.dir.Init(); err == nil {
 		e.sources, err = capture.Open(e.log, e.dir, e.keeper, opts.Logger)

@@ -2,6 +2,7 @@ package walrill
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"sync/atomic"
 	"testing"
@@ -70,6 +71,21 @@ func TestADestinationPutsItsFlushOff(t *testing.T) {
 		add()
 		if <-g.flushed; time.Since(began) < g.wait {
 			t.Errorf("it flushed after %s", time.Since(began))
+		}
+	})
+	t.Run("until the log is full", func(t *testing.T) {
+		e, ctx := open(t, t.TempDir(), Options{MaxDiskBytes: 4 * minSegmentSize}), bounded(t)
+		g := &gatherer{wait: time.Hour, got: make(chan int, 1000), flushed: make(chan int, 1000)}
+		go e.Consume(ctx, "c", g) //nolint:errcheck // the appends fail without it
+		row := make([]byte, minSegmentSize/4)
+		for appended := 0; appended < 50; {
+			rand.Read(row) // which no compression makes room of
+			if _, err := e.Append(ctx, Change{Op: Insert, Table: "t", After: row}); errors.Is(err, ErrFull) && ctx.Err() == nil {
+				time.Sleep(time.Millisecond)
+			} else {
+				must(t, err)
+				appended++
+			}
 		}
 	})
 	t.Run("and still gives up", func(t *testing.T) {

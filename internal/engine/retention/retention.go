@@ -67,6 +67,8 @@ type Keeper struct {
 	StateSaved func() uint64
 	// Checkpoint saves that checkpoint, and the cursors of this process.
 	Checkpoint func()
+	// OnFull, if set, is called each time that a write is refused.
+	OnFull func()
 	// Archived says that the log has an archive, which has all for a consumer yet to come.
 	Archived bool
 
@@ -158,7 +160,9 @@ func (k *Keeper) Retry(ctx context.Context, err error, size int64, write func() 
 		}
 		if err = write(); errors.Is(err, wal.ErrFull) && k.trims.Load() == trims {
 			err = errors.Join(k.explain(err), roomErr)
-			k.full.Store(&refusal{err, k.Log.Written()})
+			if k.full.Store(&refusal{err, k.Log.Written()}); k.OnFull != nil {
+				k.OnFull()
+			}
 			return err
 		}
 	}
