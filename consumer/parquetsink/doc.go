@@ -21,9 +21,9 @@
 //
 // # Memory
 //
-// A Parquet writer costs megabytes, so none is kept open. Rows wait as they came,
-// in a draft, and those that exceed a fixed budget wait in one temporary file.
-// A draft is encoded when it is published.
+// To encode a row group costs megabytes, so only a few are under way at once. Rows wait
+// as they came, in a draft, and those that exceed a fixed budget wait in one temporary
+// file. Each row group is encoded when it is whole, and the last when its file is published.
 //
 // sink.go takes events, draft.go and spool.go hold them, layout.go and encode.go
 // turn them into a file, publish.go stores it, and ledger.go keeps the records.

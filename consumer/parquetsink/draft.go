@@ -19,6 +19,14 @@ type draft struct {
 	size        int64    // of all its rows
 	spooled     []extent // its rows, each extent with whole ones
 	tail        []byte   // the rows after those
+	// ahead, in a large draft, encodes its rows as they come. It expects that all are wanted.
+	ahead *encoder
+}
+
+func (d *draft) discard() {
+	if d.ahead != nil {
+		d.ahead.large.discard()
+	}
 }
 
 // A stamp says where and when a change entered the log.

@@ -1,11 +1,9 @@
 package parquetsink
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -61,8 +59,13 @@ func (s *Sink) publish(ctx context.Context, tables ...*table) error {
 			return err
 		}
 	}
+	// It may still have rows that turned out not to be wanted.
+	if err := s.queue.shorten(0); err != nil {
+		return err
+	}
 	for _, t := range tables {
 		for _, d := range t.drafts {
+			d.discard()
 			s.inMemory -= cap(d.tail)
 		}
 		s.drafts -= len(t.drafts)
@@ -110,22 +113,18 @@ func (s *Sink) publishDraft(ctx context.Context, t *table, d *draft) (err error)
 
 // create makes a file of d's rows that come after a position.
 func (s *Sink) create(ctx context.Context, partition string, d *draft, after event.Position) error {
-	var small bytes.Buffer
-	large := spool{dir: s.config.SpoolDir}
-	defer large.discard()
-	var to io.Writer = &small
-	if d.size > groupBytes {
-		to = &large
+	e := d.ahead
+	if e == nil || after >= d.first.position {
+		e = s.newEncoder(d, after)
+	} else {
+		d.ahead = nil
 	}
-	first, err := encode(ctx, to, d, &s.spool, after)
+	defer e.large.discard()
+	content, err := e.finish(ctx)
 	if err != nil {
 		return err
 	}
-	content := io.NewSectionReader(bytes.NewReader(small.Bytes()), 0, int64(small.Len()))
-	if large.file != nil {
-		content = io.NewSectionReader(large.file, 0, large.size)
-	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(content.Size()/slowestUpload)*time.Second)
 	defer cancel()
-	return s.config.Bucket.Create(ctx, numbered(partition, uint64(first), fileSuffix), content)
+	return s.config.Bucket.Create(ctx, numbered(partition, uint64(e.first), fileSuffix), content)
 }

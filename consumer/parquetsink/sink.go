@@ -35,6 +35,7 @@ type Sink struct {
 	drafts   int
 	inMemory int // the room that the drafts' tails take
 	spool    spool
+	queue    queue
 
 	// These are of what was delivered since the last flush.
 	due      time.Time
@@ -123,9 +124,20 @@ func (s *Sink) add(ctx context.Context, t *table, e *event.Event) error {
 	case s.inMemory >= memoryBytes:
 		return s.spill()
 	case len(d.tail) >= tailBytes:
-		return s.spool.take(d)
+		return s.setAside(ctx, d)
 	}
 	return nil
+}
+
+// setAside moves d's rows out of memory, and starts on its file if that will be large.
+func (s *Sink) setAside(ctx context.Context, d *draft) error {
+	if err := s.spool.take(d); err != nil || d.size < groupBytes {
+		return err
+	}
+	if d.ahead == nil {
+		d.ahead = s.newEncoder(d, 0)
+	}
+	return d.ahead.advance(ctx)
 }
 
 func (s *Sink) draftFor(t *table, e *event.Event, day int64) *draft {
@@ -187,6 +199,12 @@ func (s *Sink) fail(err error) error {
 
 // drop forgets what is unpublished, and all that is known of the files.
 func (s *Sink) drop() {
+	s.queue.abandon()
+	for _, t := range s.tables {
+		for _, d := range t.drafts {
+			d.discard()
+		}
+	}
 	clear(s.tables)
 	s.spool.discard()
 	s.drafts, s.inMemory, s.position = 0, 0, 0

@@ -328,6 +328,28 @@ func TestFilesRollBySize(t *testing.T) {
 	}
 }
 
+// Large files are encoded as their rows come, before it is known which of those are wanted.
+func TestLargeFilesSideBySide(t *testing.T) {
+	b := bucket.Dir(t.TempDir())
+	config := Config{Bucket: b, SpoolDir: t.TempDir()}
+	image := []byte(`{"id":1,"name":"` + strings.Repeat("x", groupBytes/32) + `"}`)
+	var log []event.Event
+	for i := range 120 {
+		log = append(log, insert(i+1, []string{"begun", "new", "new"}[i%3]))
+		log[i].After = image
+	}
+	must(t, deliver(t.Context(), config, log[0]))
+
+	dropped := New(config)
+	must(t, errors.Join(dropped.OnEvents(t.Context(), log), dropped.Close()))
+	for range 2 { // and then with nothing to add
+		must(t, deliver(t.Context(), config, log...))
+		if files := wantOnce(t, b, log); files != 3 {
+			t.Errorf("%d files, want 3", files)
+		}
+	}
+}
+
 func TestAnyNameMakesAFolderOfItsOwn(t *testing.T) {
 	seen := map[string]bool{}
 	for _, name := range []string{
