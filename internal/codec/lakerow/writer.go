@@ -72,7 +72,7 @@ func (w *Writer) Close() error {
 }
 
 // A pageCodec is zstd with a window that suits a page. With parquet-go's, each encoder takes 16 MiB.
-// Its fastest level takes half the time of its default, for files that are about a tenth larger.
+// Its fastest level takes half the time of its default, for files that are up to a tenth larger.
 type pageCodec struct{ compress.Codec }
 
 var pageEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
