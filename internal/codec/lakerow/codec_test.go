@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/big"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -49,12 +48,6 @@ func throughFile(t *testing.T, fields []Field, image string, verbatim ...event.V
 		t.Fatalf("the first field is %s, with id %d", first.Name(), first.ID())
 	}
 	return rows[0]
-}
-
-func TestTheLibraryLaysValuesOutAsExpected(t *testing.T) {
-	if !tagsKnown && strconv.IntSize == 64 {
-		t.Error("parquet.Value has changed, so Decode takes its slow way; see tags.go")
-	}
 }
 
 func TestEveryValueComesBack(t *testing.T) {

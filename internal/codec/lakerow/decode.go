@@ -25,7 +25,6 @@ type Codec struct {
 	sourced []int    // its index in fields
 	labels  []string // what comes before its value in an image
 	raw     [][]byte // its JSON in the image at hand, or nil
-	tags    []uint64 // of its values, once it has had one
 	byName  map[string]int
 
 	arena []byte // the bytes of values that are not in their image
@@ -43,7 +42,7 @@ func NewCodec(fields []Field, unfit int) *Codec {
 			c.sourced = append(c.sourced, i)
 		}
 	}
-	c.raw, c.tags = make([][]byte, len(c.sourced)), make([]uint64, len(c.sourced))
+	c.raw = make([][]byte, len(c.sourced))
 	return c
 }
 
@@ -78,7 +77,7 @@ func (c *Codec) Decode(row parquet.Row, image []byte, which event.Image, verbati
 			*v = f.At(i, *v)
 		case jsonx.IsNull(raw):
 		case c.set(v, f, raw):
-			c.place(v, n)
+			*v = f.At(i, *v)
 		default:
 			c.rest, *v = append(c.member(f), raw...), f.At(i, *v)
 		}
