@@ -27,6 +27,8 @@ type Archive interface {
 	Oldest() uint64
 	// Fetch returns stretches in order, from the first that ends after position:
 	// one, and more for up to size bytes. It returns none at the archive's end.
+	// The first may start before position even if an earlier call's last ended there,
+	// since two writers' checkpoints can cut the same frames at different places.
 	Fetch(ctx context.Context, position uint64, size int) ([]Stretch, error)
 	// Before returns a position that no frame appended at or after t precedes.
 	Before(ctx context.Context, t time.Time) (uint64, error)

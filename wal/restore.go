@@ -89,7 +89,8 @@ func (r Restoration) fetch(ctx context.Context, m *manifest) (trimmed uint64, er
 			if s.From >= r.End {
 				break
 			}
-			s.Frames = s.Frames[:min(s.End(), r.End)-s.From]
+			from := max(s.From, w.end)
+			s.From, s.Frames = from, s.Frames[from-s.From:min(s.End(), r.End)-s.From]
 			if err := w.write(&s); err != nil {
 				return 0, err
 			}
