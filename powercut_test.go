@@ -142,23 +142,37 @@ func (s *simulation) open(opts Options) *Engine {
 		return nil
 	}
 	s.early = false
-	oldest := e.Stats().Oldest
-	events, err := collect(e.Replay(bounded(s.t), oldest))
-	if err == nil {
-		s.history.Logged(oldest, s.entries(events))
-		// This cursor keeps what is not yet recorded.
-		err = e.SetCursor("history", Newest)
-	}
 	for _, name := range []string{"plain", "exact", "follower"} {
 		if s.producers == 0 && err == nil {
 			err = e.SetCursor(name, 0)
 		}
+	}
+	if err == nil {
+		err = s.record(e)
 	}
 	if s.expect(err); err != nil {
 		_ = e.Close()
 		return nil
 	}
 	return e
+}
+
+// record adds the log to the history. Its cursor keeps what is not yet recorded, but
+// what lies before that may be deleted under a slow replay, which then starts again.
+func (s *simulation) record(e *Engine) error {
+	for {
+		oldest := e.Stats().Oldest
+		events, err := collect(e.Replay(bounded(s.t), oldest))
+		if err == nil {
+			s.history.Logged(oldest, s.entries(events))
+			return e.SetCursor("history", Newest)
+		}
+		now := e.Stats()
+		if !errors.Is(err, ErrTrimmed) || now.Oldest == oldest || now.Oldest > consumerStats(now, "history").Position {
+			return err
+		}
+		s.t.Log("the replay starts again")
+	}
 }
 
 func (s *simulation) entries(events []Event) []history.Entry {
