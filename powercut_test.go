@@ -103,7 +103,18 @@ func (s *simulation) life() simdisk.Fault {
 	// If a sync fails under a follower's hands, nobody notes which pages were dropped.
 	followed := fault != simdisk.IOError && s.producers > 0
 	if followed && rng.IntN(3) == 0 {
-		s.expect(s.follow(bounded(s.t), UntilEnd())) // before any recovery
+		// Before any recovery. On a dead disk it would retry until it is stopped.
+		follower := start(s.t, func(ctx context.Context) error { return s.follow(ctx, UntilEnd()) })
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			_ = follower.wait() // stop returns it again
+		}()
+		select {
+		case <-ended:
+		case <-s.mount.Struck():
+		}
+		s.expect(follower.stop())
 	}
 	e := s.open(opts)
 	if e == nil {
