@@ -112,6 +112,19 @@ func TestCouchDBAttachmentsCanBeHidden(t *testing.T) {
 	c.run(exitFailure, "verify"+c.ends(""))
 }
 
+func TestVerifyLeavesOutMaskedFieldsOfDocuments(t *testing.T) {
+	c, pg := newCouchCopy(t), pgtest.New(t)
+	c.from.Put(`{"_id":"c","ssn":"078","card":{"pin":1234,"bank":"b"}}`)
+	fields := c.from.Name + ".ssn," + c.from.Name + ".card.pin"
+	for i, to := range []string{c.to.URL(""), pg.URL, pg.URL + "&schema=flat&documents=columns", "sqlite:~/copy.db"} {
+		ends := " --from " + c.from.URL("") + " --to " + to
+		c.run(0, fmt.Sprintf("run --once --dir ~/%d --mask-columns %s%s", i, fields, ends))
+		c.run(0, "verify --exclude-columns "+fields+ends)
+		stdout, _ := c.run(exitFailure, "verify --wait 0 --exclude-columns "+c.from.Name+".ssn"+ends)
+		c.contains(stdout, `changed  {"_id":"c"}`)
+	}
+}
+
 func TestCouchDBAttachmentsReachPostgreSQL(t *testing.T) {
 	c, to := newCouchCopy(t), pgtest.New(t)
 	for i, query := range []string{"", "&schema=flat&documents=columns"} {

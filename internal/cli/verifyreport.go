@@ -31,7 +31,7 @@ func (v *verification) options() verify.Options {
 		wait += v.audit.Gathers
 	}
 	return verify.Options{
-		Examples: v.examples, Wait: wait,
+		Examples: v.examples, Wait: wait, Excluded: v.from.Excluded(),
 		OnRow: func(table string) {
 			if table != reading {
 				reading, rows = table, 0

@@ -80,6 +80,9 @@ func NewSource() *Source {
 	return s
 }
 
+// Excluded returns the patterns of the columns that the source is read without.
+func (s *Source) Excluded() []string { return *s.excluded }
+
 func (s *Source) Open() error {
 	kind, err := endpoint.FindSource(s.URL)
 	if err == nil {

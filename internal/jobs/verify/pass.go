@@ -41,6 +41,7 @@ type comparison struct {
 func newComparison(j *job, pair Pair) *comparison {
 	c := &comparison{job: j, pair: pair, fewest: math.MaxInt64}
 	c.source, c.target = newSides(pair.From.Schema, pair.To.Schema)
+	c.target.exclusion = newExclusion(j.Excluded, pair.From)
 	return c
 }
 

@@ -38,6 +38,7 @@ type side struct {
 	jsonNulls bool
 	// oneSystem says that both sides would write a value alike.
 	oneSystem bool
+	exclusion *exclusion // of a target, if there is any
 
 	values  [][]byte
 	members []member
@@ -109,6 +110,11 @@ func missingColumns(from, to *event.Schema) (names []string) {
 
 // record returns bytes that are valid until the next call.
 func (s *side) record(c *event.Change) (_ []byte, err error) {
+	if s.exclusion != nil {
+		if c, err = s.exclusion.apply(s, c); err != nil {
+			return nil, err
+		}
+	}
 	clear(s.values)
 	s.members = s.members[:0]
 	err = jsonx.Fields(c.After, func(name, value []byte) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/walrill/walrill/event"
 	"github.com/walrill/walrill/internal/base/contract"
+	"github.com/walrill/walrill/internal/base/pattern"
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/sources"
 )
@@ -18,6 +19,8 @@ type Options struct {
 	// Wait is how long suspects are read again after the last of them was cleared.
 	// With 0 they are differences at once.
 	Wait time.Duration
+	// Excluded is what the source's scanner leaves out, and so is left out of the target too.
+	Excluded pattern.Columns
 	// Suspects is how many are kept in memory for all tables: 250,000.
 	Suspects int
 	// Memory is how many bytes each side sorts before it spills: 32 MiB.

@@ -265,3 +265,28 @@ func TestPairs(t *testing.T) {
 		}
 	}
 }
+
+func TestExcludedFieldsAreComparedOnNeitherSide(t *testing.T) {
+	documents := &event.Schema{Open: true, Key: []string{"id"}, Columns: []event.Column{{Name: "id", Type: event.Int}, {Name: "j", Type: event.JSON}}}
+	withJ := func(kind event.Type) *event.Schema {
+		return &event.Schema{Key: []string{"id"}, Columns: []event.Column{{Name: "id", Type: event.Int}, {Name: "j", Type: kind}}}
+	}
+	const masked, inText = `{"id":1,"ssn":"***","j":[{"pin":"***","n":7}]}`, `{"id":1,"ssn":"***","j":"[{\"pin\":\"***\",\"n\":7}]"}`
+	for name, c := range map[string]struct {
+		from, to *event.Schema
+		row      string
+	}{
+		"documents":               {documents, documents, masked},
+		"documents in columns":    {documents, withJ(event.Text), inText},
+		"a JSON column":           {withJ(event.JSON), withJ(event.JSON), masked},
+		"a JSON column as a text": {withJ(event.JSON), withJ(event.Text), inText},
+	} {
+		from, opts := newTable(c.from, `{"id":1,"j":[{"n":7}]}`), Options{Excluded: []string{"t.ssn", "t.j.pin", "other.j"}}
+		if got := compare(t, from, newTable(c.to, c.row), opts); got.Verdict != Equal {
+			t.Errorf("%s: got %+v", name, got)
+		}
+		if got := compare(t, from, newTable(c.to, strings.Replace(c.row, "7", "8", 1)), opts); got.Changed != 1 {
+			t.Errorf("%s, with another value beside the excluded one: got %+v", name, got)
+		}
+	}
+}

@@ -60,6 +60,19 @@ func TestCheckRunAndVerify(t *testing.T) {
 	walrill(t, 1, verify...)
 }
 
+func TestVerifyLeavesOutAMaskedField(t *testing.T) {
+	t.Parallel()
+	db, dir := pgtest.New(t), t.TempDir()
+	db.Exec(`CREATE TABLE cards (id int PRIMARY KEY, card jsonb); INSERT INTO cards VALUES (1, '{"pin": 1234, "bank": "a"}')`)
+	ends := []string{"--from", db.URL, "--to", "iceberg:" + filepath.Join(dir, "lake")}
+	walrill(t, 0, append([]string{"run", "--once", "--dir", filepath.Join(dir, "data"), "--mask-columns", "cards.card.pin"}, ends...)...)
+
+	verify := append([]string{"verify", "--wait", "0", "--exclude-columns", "cards.card.pin"}, ends...)
+	walrill(t, 0, verify...)
+	db.Exec(`UPDATE cards SET card = card || '{"bank": "b"}'`)
+	walrill(t, 1, verify...)
+}
+
 func TestTheSchemaDescribesIcebergsKeys(t *testing.T) {
 	t.Parallel()
 	var schema struct {
