@@ -560,6 +560,8 @@ func TestRestoreAsOf(t *testing.T) {
 			if got := replayAll(t, e, 0); len(got) != want || end != e.End() {
 				t.Errorf("up to %d it has %d rows, and ends at %d and not %d; want %d rows", upTo, len(got), e.End(), end, want)
 			}
+			wantErr(t, e.Capture(t.Context(), "db", sources.Func(func(context.Context, sources.Log) error { return nil })), ErrCopy)
+			must(t, os.Remove(filepath.Join(dir, "COPY")))
 			c := captureFrom(t, e, rowsThenIdle(500, new(atomic.Int64)))
 			time.Sleep(time.Second)
 			_ = c.stop()

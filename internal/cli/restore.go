@@ -54,9 +54,6 @@ func restore(ctx context.Context, p *pipeline.Pipeline, until *option.Place) (er
 	if end, err = archive.Restore(ctx, p.Dir, end); err != nil {
 		return err
 	}
-	if err := p.MarkCopy(); err != nil {
-		return err
-	}
 	_, err = fmt.Fprintf(p.Stdout, "Restored %s from %s, up to position %d.\n", p.Dir, archive.Bucket, end)
 	return err
 }

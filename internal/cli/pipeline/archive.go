@@ -14,11 +14,13 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/base/params"
+	"github.com/walrill/walrill/internal/base/vfs"
 	"github.com/walrill/walrill/internal/cli/config"
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/option"
 	"github.com/walrill/walrill/internal/conn/bucketurl"
+	"github.com/walrill/walrill/internal/engine/datadir"
 )
 
 // An archiveURL is the flag --archive. A mistake in it waits for OpenArchive, so
@@ -137,4 +139,13 @@ func (p *Pipeline) awaitsFiles() bool { return p.FromArchive && p.Dir == "" }
 func (p Pipeline) AsFollower(dir string) *Pipeline {
 	p.Dir = dir
 	return &p
+}
+
+// RefuseCopy returns an error if there are sources to run in a restored copy. Capture
+// refuses too, but only once the consumers have started.
+func (p *Pipeline) RefuseCopy() error {
+	if len(p.Sources) == 0 {
+		return nil
+	}
+	return datadir.At(vfs.OS{}, p.Dir).RefuseCopy()
 }

@@ -28,8 +28,8 @@ func contents() []string {
 	return append(wal.Names(), hostFile, datadir.Consumers, datadir.Sources, datadir.DeadLetters)
 }
 
-// Restore makes a directory with no archive, which has the log up to the last
-// transaction that ends at or before upTo. It returns that end.
+// Restore makes a directory that is marked as a copy and has no archive. It has the
+// log up to the last transaction that ends at or before upTo, and that end is returned.
 func Restore(ctx context.Context, dir datadir.Dir, c Config, upTo event.Position) (event.Position, error) {
 	if err := wal.Vet(logDir(dir)); err != nil {
 		return 0, err
@@ -61,6 +61,9 @@ func Restore(ctx context.Context, dir datadir.Dir, c Config, upTo event.Position
 		return 0, err
 	}
 	if err := r.restore(ctx, dir, s, p.Oldest, end); err != nil {
+		return 0, err
+	}
+	if err := dir.MarkCopy(); err != nil {
 		return 0, err
 	}
 	return event.Position(end), dir.Remove("", wal.TieName)

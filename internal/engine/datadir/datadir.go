@@ -2,6 +2,7 @@
 // that share a data directory tell each other things.
 //
 //	HOST                  the host's limits, and why it refuses appends
+//	COPY                  the directory was restored beside its original
 //	consumers/NAME.stop   an operator has stopped online delivery
 //	consumers/NAME.paused an operator has paused all delivery
 //	consumers/NAME.unfilled  a source has refused a refill that it needs
