@@ -70,6 +70,19 @@ type Column struct {
 	Fields []Column // a Struct's fields
 }
 
+// SignedBits returns the width of the narrowest signed integer that holds every
+// value of an Int column: 65 for an unsigned one of 64 bits.
+func (c *Column) SignedBits() int {
+	bits := c.Precision
+	if bits <= 0 {
+		bits = 64
+	}
+	if c.Unsigned {
+		bits++
+	}
+	return bits
+}
+
 // Type is the kind of a column's values. It fixes their form in JSON, where
 // NULL is always null. A date or time that ISO 8601 cannot say, such as
 // infinity or a zero date, is a string in the server's own words.

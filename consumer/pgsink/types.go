@@ -87,14 +87,7 @@ func sqlType(system string, c *event.Column) string {
 }
 
 func intType(c *event.Column) string {
-	bits := c.Precision
-	if bits <= 0 {
-		bits = 64
-	}
-	if c.Unsigned {
-		bits++
-	}
-	switch {
+	switch bits := c.SignedBits(); {
 	case bits <= 16:
 		return "smallint"
 	case bits <= 32:

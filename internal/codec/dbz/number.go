@@ -24,14 +24,7 @@ var errNoDecimal = errors.New("the value is not a decimal")
 
 func (c *Config) mapInt(from event.Column) column {
 	to := column{schema: required("int64", ""), convert: appendAsIs, zero: "0"}
-	bits := from.Precision
-	if bits == 0 {
-		bits = 64
-	}
-	if from.Unsigned {
-		bits++
-	}
-	switch {
+	switch bits := from.SignedBits(); {
 	case strings.HasPrefix(strings.ToLower(from.Native), "year"):
 		to.schema = logical("int32", timeTypes+"Year")
 	case bits <= 8:

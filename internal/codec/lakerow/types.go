@@ -82,14 +82,7 @@ func TypeOf(c *event.Column) Type {
 }
 
 func integerType(c *event.Column) Type {
-	bits := c.Precision
-	if bits == 0 {
-		bits = 64
-	}
-	if c.Unsigned {
-		bits++
-	}
-	switch {
+	switch bits := c.SignedBits(); {
 	case bits <= 32:
 		return Type{Kind: Int}
 	case bits <= 64:
