@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/walrill/walrill/cdcworker"
+	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/engine/archive"
 	"github.com/walrill/walrill/internal/engine/capture"
 	"github.com/walrill/walrill/internal/engine/clock"
@@ -150,14 +151,7 @@ func absolute(dir string) (string, error) {
 }
 
 func (e *Engine) housekeep(ctx context.Context) {
-	tick := time.NewTicker(housekeepEvery)
-	defer tick.Stop()
-	for failing := false; ; {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
+	for failing := false; retry.Sleep(ctx, retry.UntilBeat(housekeepEvery)) == nil; {
 		e.clock.Correct()
 		err := errors.Join(e.publish(), e.tidy(ctx))
 		if err != nil && !failing && ctx.Err() == nil {

@@ -62,7 +62,7 @@ func (c *Crew) join(w *Worker) {
 		var ctx context.Context
 		ctx, c.stopBeats = context.WithCancel(context.Background())
 		c.beating.Go(func() {
-			for retry.Sleep(ctx, untilBeat(c.every)) == nil {
+			for retry.Sleep(ctx, retry.UntilBeat(c.every)) == nil {
 				c.beat()
 			}
 		})
@@ -123,9 +123,3 @@ func (c *Crew) beat() {
 
 // share returns one worker's part of crewBytes.
 func (c *Crew) share() int { return max(minShare, crewBytes/int(max(1, c.size.Load()))) }
-
-// untilBeat returns the time to the clock's next multiple of every, so that all
-// the workers of a process wake it once.
-func untilBeat(every time.Duration) time.Duration {
-	return every - time.Duration(time.Now().UnixNano())%every
-}

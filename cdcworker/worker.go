@@ -142,7 +142,7 @@ func (w *Worker) run(ctx context.Context) error {
 		if err != nil || done {
 			return err
 		}
-		_ = retry.Sleep(ctx, untilBeat(standbyPoll))
+		_ = retry.Sleep(ctx, retry.UntilBeat(standbyPoll))
 	}
 	return ctx.Err()
 }

@@ -19,6 +19,7 @@ type catalog struct {
 	user        string // quoted where needed
 	publication publication
 	blocked     bool     // the source could not bring its publication up to date
+	published   bool     // it has found the publication up to date
 	tables      []*table // all but partitions, by name
 	rows        string   // stands for the rows that it was read from; empty if a definition is missing
 }
@@ -339,11 +340,12 @@ func (s *session) publishAndScan(ctx context.Context, c *conn, last *catalog) (*
 	const tries = 3
 	for try, blocked := 0, false; ; try++ {
 		cat, err := s.look(ctx, c, last)
-		if err != nil || !cat.publication.managedFor(s.owner) {
+		if err != nil || cat.published || !cat.publication.managedFor(s.owner) {
 			return cat, err
 		}
 		statements := s.publishing(cat)
-		if cat.blocked = blocked; len(statements) == 0 || blocked || try == tries {
+		cat.blocked, cat.published = blocked, len(statements) == 0 && !blocked
+		if len(statements) == 0 || blocked || try == tries {
 			return cat, nil
 		}
 		for _, statement := range statements {

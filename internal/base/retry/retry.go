@@ -80,6 +80,12 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// UntilBeat returns the time to the clock's next multiple of every. Polls that go by
+// it wake an idle process together, and waking costs more than most of them do.
+func UntilBeat(every time.Duration) time.Duration {
+	return every - time.Duration(time.Now().UnixNano())%every
+}
+
 // Panicked turns what a user's code panicked with into a permanent error.
 func Panicked(value any) error {
 	if err, ok := value.(error); ok {

@@ -184,15 +184,13 @@ func (s *supervisor) awaitFix(ctx context.Context, all jobs) {
 
 // awaitRequest returns what to do next, or nil once over is closed.
 func (s *supervisor) awaitRequest(over <-chan struct{}) (act func()) {
-	tick := time.NewTicker(requestPoll)
-	defer tick.Stop()
 	for {
 		select {
 		case <-over:
 			return nil
 		case <-s.Reloads:
 			return s.reload
-		case <-tick.C:
+		case <-time.After(retry.UntilBeat(requestPoll)):
 		}
 		if s.publish(); s.seat == nil {
 			continue

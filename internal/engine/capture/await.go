@@ -46,7 +46,7 @@ func Await(ctx context.Context, dir datadir.Dir, name string) (event.Position, e
 
 // answer serves Await until ctx ends.
 func (r *runner) answer(ctx context.Context) {
-	for dir := r.hub.dir; retry.Sleep(ctx, requestPoll/2) == nil; {
+	for dir := r.hub.dir; retry.Sleep(ctx, retry.UntilBeat(requestPoll/2)) == nil; {
 		if !dir.Awaited(r.name) || dir.SetAwaited(r.name, false) != nil {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/base/suggest"
 	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/refill"
@@ -21,7 +22,7 @@ const (
 	// handledKey is the engine's own key in a source's state. It lists the
 	// requests that are taken on, and whose files may still exist.
 	handledKey  = "\x00handled"
-	requestPoll = 200 * time.Millisecond
+	requestPoll = 250 * time.Millisecond
 )
 
 // ErrSnapshotRefused reports a snapshot request that a source cannot carry out.
@@ -125,8 +126,6 @@ func (q *requests) allHandled() bool {
 
 // offer sends the source each request once, until ctx ends.
 func (q *requests) offer(ctx context.Context, s *session) {
-	tick := time.NewTicker(requestPoll)
-	defer tick.Stop()
 	var next sources.Request
 	for {
 		if err := q.sweep(ctx); err != nil && ctx.Err() == nil {
@@ -143,7 +142,7 @@ func (q *requests) offer(ctx context.Context, s *session) {
 		case offers <- next:
 			next = sources.Request{}
 		case <-q.bell:
-		case <-tick.C:
+		case <-time.After(retry.UntilBeat(requestPoll)):
 		case <-ctx.Done():
 			return
 		}
