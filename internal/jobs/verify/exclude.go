@@ -18,9 +18,9 @@ type exclusion struct {
 	row    []byte
 }
 
-// newExclusion returns nil if the patterns select nothing in the table.
+// newExclusion returns nil if the patterns can select nothing that is compared.
 func newExclusion(patterns pattern.Columns, of sources.Table) *exclusion {
-	if len(patterns.In(of.Name, of.Schema)) == 0 {
+	if !patterns.In(of.Name, of.Schema).Reach(of.Schema) {
 		return nil
 	}
 	return &exclusion{of: of, editor: columns.NewEditor(columns.Rule{Patterns: patterns})}
@@ -30,20 +30,22 @@ func newExclusion(patterns pattern.Columns, of sources.Table) *exclusion {
 func (x *exclusion) apply(s *side, c *event.Change) (*event.Change, error) {
 	x.row = append(x.row[:0], '{')
 	err := jsonx.Fields(c.After, func(name, value []byte) error {
-		// Only what has fields is taken out of its string, since record does that again.
+		// A side unpacks JSON from a string too, and a JSON string must not be unpacked twice.
 		if i, known := s.index[string(name)]; known && s.columns[i].rule.inText {
 			if inside := embedded(value); inside[0] == '{' || inside[0] == '[' {
 				value = inside
 			}
 		}
-		x.row = append(append(append(jsonx.AppendString(x.row, name), ':'), value...), ',')
+		x.row = append(jsonx.AppendString(x.row, name), ':')
+		x.row = append(append(x.row, value...), ',')
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	x.row = append(bytes.TrimSuffix(x.row, []byte(",")), '}')
-	edited := &event.Change{Op: event.Read, Table: x.of.Name, Schema: x.of.Schema, After: x.row, Verbatim: c.Verbatim}
+	edited := event.Change{Op: event.Read, Table: x.of.Name, Schema: x.of.Schema, After: x.row}
 	x.editor.Reset()
-	return edited, x.editor.Edit(edited)
+	err = x.editor.Edit(&edited)
+	return &event.Change{After: edited.After, Verbatim: c.Verbatim}, err
 }
