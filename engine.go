@@ -151,7 +151,9 @@ func absolute(dir string) (string, error) {
 }
 
 func (e *Engine) housekeep(ctx context.Context) {
-	for failing := false; retry.Sleep(ctx, retry.UntilBeat(housekeepEvery)) == nil; {
+	failing := false
+	// The first pause is a whole one, in which a program starts its consumers.
+	for pause := housekeepEvery; retry.Sleep(ctx, pause) == nil; pause = retry.UntilBeat(housekeepEvery) {
 		e.clock.Correct()
 		err := errors.Join(e.publish(), e.tidy(ctx))
 		if err != nil && !failing && ctx.Err() == nil {

@@ -19,7 +19,7 @@ type catalog struct {
 	user        string // quoted where needed
 	publication publication
 	blocked     bool     // the source could not bring its publication up to date
-	published   bool     // it has found the publication up to date
+	published   bool     // the publication lists what it should
 	tables      []*table // all but partitions, by name
 	rows        string   // stands for the rows that it was read from; empty if a definition is missing
 }
@@ -344,8 +344,8 @@ func (s *session) publishAndScan(ctx context.Context, c *conn, last *catalog) (*
 			return cat, err
 		}
 		statements := s.publishing(cat)
-		cat.blocked, cat.published = blocked, len(statements) == 0 && !blocked
-		if len(statements) == 0 || blocked || try == tries {
+		cat.blocked = blocked
+		if cat.published = len(statements) == 0 && !blocked; cat.published || blocked || try == tries {
 			return cat, nil
 		}
 		for _, statement := range statements {
