@@ -30,7 +30,7 @@ var (
 	// ErrDeposed reports that another writer has taken over the archive. Close the
 	// engine. It can come back through Standby.
 	ErrDeposed = archive.ErrDeposed
-	// ErrCopy reports a Capture in a directory that Restore made.
+	// ErrCopy reports a Capture, or an Open with an archive, in a directory that Restore made.
 	ErrCopy = datadir.ErrCopy
 )
 
@@ -164,8 +164,8 @@ func followerStats(log *wal.Remote, dir datadir.Dir) Stats {
 // Restore makes a data directory at dir, which must be missing or empty, as it was
 // at a position or at Newest. It returns where that log ends, which is with the last
 // transaction that upTo covers. The directory gets all history that the archive has,
-// and no tie to it: the writer is not disturbed. Capture fails there with ErrCopy until
-// its file COPY is deleted. To take over, use Open instead.
+// and no tie to it: the writer is not disturbed. It takes no source and no archive
+// until its file COPY is deleted. To take over, use Open on an empty directory instead.
 func (a Archive) Restore(ctx context.Context, dir string, upTo Position) (Position, error) {
 	c, err := a.config(nil)
 	if err == nil {

@@ -561,6 +561,8 @@ func TestRestoreAsOf(t *testing.T) {
 				t.Errorf("up to %d it has %d rows, and ends at %d and not %d; want %d rows", upTo, len(got), e.End(), end, want)
 			}
 			wantErr(t, e.Capture(t.Context(), "db", sources.Func(func(context.Context, sources.Log) error { return nil })), ErrCopy)
+			_, err = e.WaitSource(t.Context(), "db")
+			wantErr(t, err, ErrCopy)
 			must(t, os.Remove(filepath.Join(dir, "COPY")))
 			c := captureFrom(t, e, rowsThenIdle(500, new(atomic.Int64)))
 			time.Sleep(time.Second)
@@ -798,8 +800,13 @@ func TestARestoredCopyAndTheArchive(t *testing.T) {
 			return dir
 		}
 
-		// An earlier one cannot take the archive back, however far it has got by itself.
+		// None takes the archive while it is marked.
+		_, err := s.tryOpen(restore(Newest), Standby)
+		wantErr(t, err, ErrCopy)
+
+		// An earlier one cannot take it back, however far it has got by itself.
 		early := restore(positions[49])
+		must(t, os.Remove(filepath.Join(early, "COPY")))
 		for range 2 {
 			_, err := s.tryOpen(early, Standby)
 			wantErr(t, err, ErrWrongArchive)
@@ -818,7 +825,7 @@ func TestARestoredCopyAndTheArchive(t *testing.T) {
 			}
 			cancel()
 		}()
-		_, err := s.reader().Restore(ctx, cut, Newest)
+		_, err = s.reader().Restore(ctx, cut, Newest)
 		wantErr(t, err, context.Canceled)
 		s.store.SetFaults(simbucket.Faults{})
 		_, err = Open(cut, Options{})
@@ -830,8 +837,12 @@ func TestARestoredCopyAndTheArchive(t *testing.T) {
 			_, err = s.reader().Restore(t.Context(), cut, Newest)
 			must(t, err)
 		}
-		s.openAt(cut).fill(t, 100, 110)
+		// Given the archive instead, it becomes the writer, and is no copy.
+		must(t, os.WriteFile(filepath.Join(cut, "ARCHIVE"), tie, 0o600))
+		h = s.openAt(cut)
+		h.fill(t, 100, 110)
 		wantRows(t, s.archivedKeys(0), 0, 110)
+		must(t, h.Capture(t.Context(), "db", sources.Func(func(context.Context, sources.Log) error { return nil })))
 	})
 }
 

@@ -25,9 +25,6 @@ func (e *Engine) Capture(ctx context.Context, name string, s Source) error {
 		return err
 	}
 	defer done()
-	if err := e.dir.RefuseCopy(); err != nil {
-		return of(ctx, "source", name, err)
-	}
 	retrying, err := e.sources.Run(e.withEpoch(ctx), name, s, e.history())
 	if errors.Is(context.Cause(ctx), errShutdown) {
 		return nil

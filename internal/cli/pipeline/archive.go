@@ -144,8 +144,9 @@ func (p Pipeline) AsFollower(dir string) *Pipeline {
 // RefuseCopy returns an error if there are sources to run in a restored copy. Capture
 // refuses too, but only once the consumers have started.
 func (p *Pipeline) RefuseCopy() error {
-	if len(p.Sources) == 0 {
-		return nil
+	// Any other error is for Open to explain.
+	if err := datadir.At(vfs.OS{}, p.Dir).RefuseCopy(); errors.Is(err, datadir.ErrCopy) && len(p.Sources) > 0 {
+		return err
 	}
-	return datadir.At(vfs.OS{}, p.Dir).RefuseCopy()
+	return nil
 }

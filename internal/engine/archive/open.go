@@ -108,7 +108,10 @@ func (o *opener) open(ctx context.Context, standby bool, start func(*Writer) err
 		return err
 	}
 	var l *lease
-	if o.tie, _, err = loadTie(o.dir); err == nil {
+	if o.tie, _, err = loadTie(o.dir); err == nil && !o.tie.Restoring {
+		err = o.dir.RefuseCopy()
+	}
+	if err == nil {
 		vet := func(p *picture) (bool, error) { return o.vet(ctx, p) }
 		l, err = (&contender{catalog: o.catalog, standby: standby, vet: vet, prepare: o.prepare}).acquire(ctx)
 	}

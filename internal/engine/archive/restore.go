@@ -25,7 +25,7 @@ const deposedDir = "deposed"
 
 // contents returns what a restore replaces. All else in the directory is left alone.
 func contents() []string {
-	return append(wal.Names(), hostFile, datadir.Consumers, datadir.Sources, datadir.DeadLetters)
+	return append(wal.Names(), hostFile, datadir.CopyMark, datadir.Consumers, datadir.Sources, datadir.DeadLetters)
 }
 
 // Restore makes a directory that is marked as a copy and has no archive. It has the

@@ -15,6 +15,7 @@ import (
 	"github.com/walrill/walrill/internal/base/retry"
 	"github.com/walrill/walrill/internal/base/trial"
 	"github.com/walrill/walrill/internal/engine/backlog"
+	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/internal/engine/tally"
 	"github.com/walrill/walrill/internal/engine/wake"
 	"github.com/walrill/walrill/sources"
@@ -117,6 +118,11 @@ func (r *runner) attempt(ctx context.Context, n int) (err error) {
 		offering.Wait()
 		s.end()
 	}()
+	if err := r.hub.dir.RefuseCopy(); errors.Is(err, datadir.ErrCopy) {
+		return retry.Permanent(err)
+	} else if err != nil {
+		return err
+	}
 	if err := r.hub.clearRemoval(ctx, r.name); err != nil {
 		return err
 	}
