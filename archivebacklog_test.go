@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -137,6 +139,7 @@ func TestAFirstUploadOutlivesRestarts(t *testing.T) {
 		then := memoryDir(t)
 		_, err := s.reader().Restore(t.Context(), then, early)
 		must(t, err)
+		must(t, os.Remove(filepath.Join(then, "COPY")))
 		if next := string(wholeState(t, open(t, then, Options{}), "db")["next"]); next != "10" {
 			t.Errorf("as of its tenth row the source goes on at %q", next)
 		}
