@@ -12,11 +12,13 @@ import (
 
 	"github.com/walrill/walrill"
 	"github.com/walrill/walrill/internal/base/suggest"
+	"github.com/walrill/walrill/internal/base/vfs"
 	"github.com/walrill/walrill/internal/cli/config"
 	"github.com/walrill/walrill/internal/cli/console"
 	"github.com/walrill/walrill/internal/cli/endpoint"
 	"github.com/walrill/walrill/internal/cli/pipeline"
 	"github.com/walrill/walrill/internal/conn/sqlitedb"
+	"github.com/walrill/walrill/internal/engine/datadir"
 	"github.com/walrill/walrill/sources/postgres"
 	"github.com/walrill/walrill/sources/sqlite"
 )
@@ -209,8 +211,11 @@ func removeSource(ctx context.Context, p *pipeline.Pipeline, from *pipeline.Sour
 	}
 	// The slot goes first, so that a failure leaves the source to try again with.
 	_, isPostgres := from.Bare.(*postgres.Source)
+	copied := datadir.At(vfs.OS{}, p.Dir).RefuseCopy() // then the slot is the original's
 	switch _, isSQLite := from.Bare.(*sqlite.Source); {
 	case keepSlot:
+	case copied != nil && (isPostgres || isSQLite || source.Slot != ""):
+		err = copied
 	case isSQLite && (source.Slot != "" || namedSlot(from) != ""):
 		err = dropSlot(ctx, p, from, source.Slot)
 	case sqlitedb.IsOutbox(source.Slot):
@@ -227,7 +232,7 @@ func removeSource(ctx context.Context, p *pipeline.Pipeline, from *pipeline.Sour
 		return err
 	}
 	fmt.Fprintf(p.Stderr, "Source %q is removed.\n", from.Name)
-	if keepSlot && source.Slot != "" {
+	if keepSlot && source.Slot != "" && copied == nil {
 		harm := "Its slot still holds WAL back."
 		if sqlitedb.IsOutbox(source.Slot) {
 			harm = "Its outbox still takes every change."

@@ -51,6 +51,17 @@ func TestRemovingASourceDropsItsSlot(t *testing.T) {
 	}
 }
 
+func TestARestoredCopyLeavesTheOriginalsSlot(t *testing.T) {
+	s, db := newSandbox(t), pgtest.New(t)
+	db.Exec("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+	source := " --source s --from " + db.URL
+	s.run(0, "run --once --dir ~/d --archive file:~/a"+source)
+	s.run(0, "restore --dir ~/copy --archive file:~/a")
+	s.fails(1, "source remove --dir ~/copy"+source, "is a restored copy", "--keep-slot")
+	s.run(0, "source remove --keep-slot --dir ~/copy --source s")
+	db.Expect("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()", "1")
+}
+
 func TestCheckKnowsTheSlotOfASourceThatIsNotRunning(t *testing.T) {
 	s, db := newSandbox(t), pgtest.New(t)
 	db.Exec("CREATE TABLE t (id int PRIMARY KEY)")
