@@ -843,6 +843,13 @@ func TestARestoredCopyAndTheArchive(t *testing.T) {
 		h.fill(t, 100, 110)
 		wantRows(t, s.archivedKeys(0), 0, 110)
 		must(t, h.Capture(t.Context(), "db", sources.Func(func(context.Context, sources.Log) error { return nil })))
+		must(t, h.Close())
+
+		// A whole one goes on with the archive once its mark is deleted.
+		whole := restore(Newest)
+		must(t, os.Remove(filepath.Join(whole, "COPY")))
+		s.openAt(whole).fill(t, 110, 120)
+		wantRows(t, s.archivedKeys(0), 0, 120)
 	})
 }
 
